@@ -1,0 +1,5 @@
+//! The Belay daemon and its local command line.
+
+mod network;
+mod paths;
+mod store;

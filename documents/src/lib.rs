@@ -1,0 +1,6 @@
+//! Belay's documents: parsing, validation, merging, selection and classification. No I/O happens here.
+
+mod mac;
+pub mod model;
+
+pub use mac::{BadMac, Mac};

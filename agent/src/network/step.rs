@@ -1,0 +1,52 @@
+//! The writes that a plan is made of.
+
+use belay_documents::Mac;
+use belay_documents::model::{BondSettings, Rule};
+
+use super::{Address, Device, LinkId, Route};
+
+/// One netlink request.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Step {
+    /// The new link is down, and its ID is `LinkId::named(name)`.
+    CreateLink {
+        name: String,
+        device: Device,
+        mac: Option<Mac>,
+    },
+    DeleteLink(LinkId),
+    ChangeLink(LinkId, LinkChange),
+    AddAddress(Address),
+    /// Changes the metric or lifetime of an address in place.
+    UpdateAddress(Address),
+    DeleteAddress(Address),
+    /// Goes behind any route with the same destination and metric; it never replaces one.
+    AddRoute(Route),
+    /// Matches on every field, the protocol too, so that it cannot hit another program's route.
+    DeleteRoute(Route),
+    /// The rule and its protocol.
+    AddRule(Rule, u8),
+    DeleteRule(Rule, u8),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum LinkChange {
+    Up(bool),
+    Mtu(u32),
+    Multicast(bool),
+    Mac(Mac),
+    /// Empty removes it.
+    Alias(String),
+    Master(Option<LinkId>),
+    PromoteSecondaries(bool),
+    /// Only what differs between the two is sent, since the kernel refuses some options on a running bond.
+    Bond {
+        from: Box<BondSettings>,
+        to: Box<BondSettings>,
+    },
+    BondPrimary(Option<LinkId>),
+    Bridge {
+        stp: bool,
+        vlan_filtering: bool,
+    },
+}
