@@ -2,5 +2,6 @@
 
 mod mac;
 pub mod model;
+pub mod secrets;
 
 pub use mac::{BadMac, Mac};
