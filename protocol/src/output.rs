@@ -1,0 +1,50 @@
+//! Standard output, for people or for programs.
+
+use std::io::{self, Write};
+
+use serde::Serialize;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    /// For people
+    #[default]
+    Table,
+    Json,
+    Yaml,
+}
+
+/// Prints like [`try_print`], and reports a failure on standard error.
+pub fn print(format: Format, value: &impl Serialize, table: impl FnOnce() -> String) {
+    if let Err(error) = try_print(format, value, table) {
+        let _ = writeln!(io::stderr(), "cannot write to standard output: {error}");
+    }
+}
+
+/// Prints `value`, or what `table` returns. Colours reach a terminal only.
+///
+/// A reader that has gone away, as with `| head`, is no error.
+pub fn try_print(
+    format: Format,
+    value: &impl Serialize,
+    table: impl FnOnce() -> String,
+) -> io::Result<()> {
+    let written = match format {
+        Format::Table => write(anstream::stdout(), table()),
+        Format::Json => write(io::stdout(), serde_json::to_string_pretty(value)?),
+        Format::Yaml => {
+            write(io::stdout(), serde_yaml::to_string(value).map_err(io::Error::other)?)
+        }
+    };
+    match written {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        other => other,
+    }
+}
+
+fn write(mut out: impl Write, mut text: String) -> io::Result<()> {
+    if !text.is_empty() && !text.ends_with('\n') {
+        text.push('\n');
+    }
+    out.write_all(text.as_bytes())?;
+    out.flush()
+}

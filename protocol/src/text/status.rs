@@ -1,0 +1,138 @@
+//! What a host runs.
+
+use super::plan::changes;
+use super::{Cell, Page, Table, Tone, revision, size};
+use crate::v1::{BondStatus, ControllerStatus, DhcpStatus, LinkStatus, Status, VolumeStatus};
+
+pub fn status(status: &Status) -> String {
+    let mut page = Page::default();
+    page.list("FAULT: the agent has stopped writing", Tone::Bad, status.fault.as_slice());
+    page.list("UNDO FAILED: the agent keeps trying", Tone::Bad, status.undo_failed.as_slice());
+    page.section("Configuration", overview(status));
+    page.section("Held until a reboot", changes(&status.held));
+    let drift = if status.fighting { "Drift (another program undoes repairs)" } else { "Drift" };
+    page.list(drift, Tone::Warning, &status.drift);
+    page.section("Links", links(&status.links));
+    page.section("Volumes", volumes(&status.volumes));
+    page.list("Unmanaged", Tone::Faint, &status.unmanaged);
+    page.list("Warnings", Tone::Warning, &status.warnings);
+    page.finish()
+}
+
+fn overview(status: &Status) -> Table {
+    let mut table = Table::default();
+    table.field("running", Cell::or_dash(status.running.as_ref().map(revision)));
+    table.field("confirmed", Cell::or_dash(status.confirmed.as_ref().map(revision)));
+    if let Some(staged) = &status.staged {
+        table.field("staged", revision(staged));
+    }
+    if let Some(trial) = &status.trial {
+        let subject = trial.revision.as_ref().map(revision).unwrap_or_default();
+        let (left, condition) = (trial.seconds_left, &trial.waiting_for);
+        let text = format!("{subject}, {left} s left, waiting for {condition}");
+        table.field("trial", Tone::Warning.cell(text));
+    }
+    match status.reboot_required {
+        true => table.field("reboot", Tone::Warning.cell("required")),
+        false => table.field("reboot", "not required"),
+    }
+    if status.overridden {
+        let text = "a local change is in force; `belay resume` hands back to the controller";
+        table.field("override", Tone::Warning.cell(text));
+    }
+    table.field("daemon", if status.daemon { "running" } else { "not running" });
+    if let Some(described) = &status.controller {
+        table.field("controller", controller(described));
+    }
+    table
+}
+
+fn controller(controller: &ControllerStatus) -> Cell {
+    let connection = if controller.connected { "connected" } else { "not connected" };
+    let mut parts = vec![connection.to_owned()];
+    parts.extend(controller.state.clone());
+    parts.extend(controller.machine_id.iter().map(|id| format!("machine {id}")));
+    let mut text = format!("{} ({})", parts.join(", "), controller.urls.join(", "));
+    text.extend(controller.error.iter().map(|error| format!(": {error}")));
+    if controller.connected { Tone::Good.cell(text) } else { Tone::Warning.cell(text) }
+}
+
+fn links(links: &[LinkStatus]) -> Table {
+    let mut table = Table::new(&["NAME", "ALIAS", "KIND", "STATE", "LINK", "MTU", "ADDRESSES"]);
+    for link in links {
+        let mut kind = link.kind.clone();
+        kind.extend(link.parent.iter().map(|parent| format!(" on {parent}")));
+        kind.extend(link.master.iter().map(|master| format!(" in {master}")));
+        let tone = if link.state == "configured" { Tone::Good } else { Tone::Warning };
+        table.row([
+            Tone::Strong.cell(&link.name),
+            Cell::or_dash(link.alias.as_ref()),
+            Cell::or_dash(Some(kind)),
+            tone.cell(&link.state),
+            match (link.up, link.carrier) {
+                (true, true) => "up".into(),
+                (true, false) => Tone::Warning.cell("no carrier"),
+                (false, _) => Tone::Faint.cell("down"),
+            },
+            Cell::or_dash((link.mtu > 0).then(|| link.mtu.to_string())),
+            Cell::list(&link.addresses),
+        ]);
+        if let Some(bond) = &link.bond {
+            note_bond(&mut table, bond);
+        }
+        link.dhcp.iter().for_each(|client| table.note(dhcp(client)));
+    }
+    table
+}
+
+fn note_bond(table: &mut Table, bond: &BondStatus) {
+    let lacp = bond.mode == "802.3ad";
+    let mut text = bond.mode.clone();
+    text.extend(bond.active_member.iter().map(|member| format!(", active member {member}")));
+    match &bond.lacp_partner {
+        Some(partner) => table.note(format!("{text}, LACP partner {partner}")),
+        None if lacp => table.note(Tone::Warning.cell(format!("{text}, no LACP partner"))),
+        None => table.note(text),
+    }
+    for member in &bond.members {
+        let (tone, state) = match member {
+            _ if !member.up => (Tone::Warning, "down"),
+            _ if lacp && member.aggregated => (Tone::Plain, "up, aggregated"),
+            _ if lacp => (Tone::Warning, "up, not aggregated"),
+            _ if member.active => (Tone::Plain, "up, active"),
+            _ => (Tone::Plain, "up, backup"),
+        };
+        table.note(tone.cell(format!("member {}: {state}", member.name)));
+    }
+}
+
+fn dhcp(client: &DhcpStatus) -> String {
+    let mut text = format!("DHCPv{} {}", client.version, client.state);
+    text.extend(client.address.iter().map(|address| format!(" {address}")));
+    text.extend(client.server.iter().map(|server| format!(" from {server}")));
+    text.extend(client.expires.iter().map(|time| format!(" until {time}")));
+    if client.malformed_replies > 0 {
+        text += &format!("; malformed replies dropped: {}", client.malformed_replies);
+    }
+    text
+}
+
+fn volumes(volumes: &[VolumeStatus]) -> Table {
+    let mut table =
+        Table::new(&["NAME", "KIND", "STATE", "SIZE", "USED", "FILESYSTEM", "DEVICE", "MOUNT"]);
+    for volume in volumes {
+        table.row([
+            Tone::Strong.cell(&volume.name),
+            (&volume.kind).into(),
+            (&volume.state).into(),
+            Cell::or_dash((volume.size > 0).then(|| size(volume.size))),
+            Cell::or_dash(volume.used.map(size)),
+            Cell::or_dash(volume.filesystem.as_ref()),
+            Cell::or_dash(volume.dev_path.as_ref()),
+            Cell::or_dash(volume.mount_point.as_ref()),
+        ]);
+        let reason = volume.reason.iter().flat_map(|reason| reason.lines());
+        reason.for_each(|line| table.note(Tone::Warning.cell(line)));
+    }
+    table
+}
