@@ -1,5 +1,9 @@
 //! The Belay daemon and its local command line.
 
+mod dhcp;
+mod dns;
 mod network;
 mod paths;
+mod persist;
+mod settings;
 mod store;

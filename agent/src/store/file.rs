@@ -120,7 +120,7 @@ pub fn create_private_dir(folder: &Path) -> io::Result<()> {
     sync_parent(folder)
 }
 
-fn sync_parent(path: &Path) -> io::Result<()> {
+pub fn sync_parent(path: &Path) -> io::Result<()> {
     let parent = path.parent().filter(|parent| !parent.as_os_str().is_empty());
     File::open(parent.unwrap_or(Path::new(".")))?.sync_all()
 }
