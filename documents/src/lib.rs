@@ -2,6 +2,9 @@
 
 mod mac;
 pub mod model;
+mod problem;
 pub mod secrets;
+pub mod yaml;
 
 pub use mac::{BadMac, Mac};
+pub use problem::{Errors, Problem};
