@@ -23,6 +23,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut builder = tonic_prost_build::configure()
         .build_transport(false)
         .btree_map(".")
+        .field_attribute(".belay.v1.NetworkSpec.vlan_id", r#"#[serde(rename = "vlanID")]"#)
         .message_attribute(".", format!(r#"{serde} #[serde(default, rename_all = "camelCase")]"#))
         .enum_attribute(".", format!(r#"{serde} #[serde(rename_all = "kebab-case")]"#));
 

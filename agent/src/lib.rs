@@ -7,3 +7,4 @@ mod paths;
 mod persist;
 mod settings;
 mod store;
+mod uplink;

@@ -1,9 +1,29 @@
 //! What Belay's agent, controller and operators say to each other, and how it is shown.
 
+pub mod dial;
 pub mod log;
 mod named;
 pub mod output;
 pub mod text;
+pub mod tls;
+pub mod token;
+
+use std::time::Duration;
+
+/// The `belay.v1` schema, for gRPC reflection.
+pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors");
+
+/// Room for the largest documents and their secrets.
+pub const MAX_MESSAGE_BYTES: usize = 32 << 20;
+
+/// Each side pings after this much silence, and hangs up when the answer takes as long again.
+pub const KEEPALIVE: Duration = Duration::from_secs(10);
+
+/// What an agent can name in [`v1::Hello`].
+pub mod capability {
+    pub const PLAN: &str = "plan";
+    pub const REBOOT: &str = "reboot";
+}
 
 /// The `belay.v1` messages and services.
 ///

@@ -1,0 +1,76 @@
+//! The host's key and certificate, and where its controller is.
+
+use std::net::IpAddr;
+use std::path::PathBuf;
+
+use belay_protocol::tls::{ClientTls, Credentials, TlsError};
+use serde::{Deserialize, Serialize};
+
+use crate::paths::Paths;
+use crate::store::file::{self, StoreError, Stored};
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Identity {
+    /// Those in use at the last successful connection.
+    pub urls: Vec<String>,
+    pub addresses: Vec<IpAddr>,
+    pub enrolment: Option<Enrolment>,
+    pub application: Option<Application>,
+}
+
+impl Stored for Identity {
+    const FORMAT: u32 = 1;
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Enrolment {
+    pub machine_id: String,
+    pub credentials: Credentials,
+    pub ca_bundle: String,
+    /// Of the token that was used. It stays in the host's settings, and must not undo a removal.
+    pub token_digest: String,
+    /// The controller has said that it no longer knows this host.
+    pub removed: bool,
+}
+
+/// A key that is on disk before the controller sees it, so that asking again after a lost reply
+/// or a crash finds the same machine.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Application {
+    pub key: String,
+    pub token_digest: String,
+}
+
+impl Identity {
+    pub fn load(paths: &Paths) -> Result<Self, StoreError> {
+        Ok(file::load(&path(paths))?.unwrap_or_default())
+    }
+
+    /// Changes this only once the change is on disk, and writes nothing if there is none.
+    pub fn update(
+        &mut self,
+        paths: &Paths,
+        edit: impl FnOnce(&mut Self),
+    ) -> Result<(), StoreError> {
+        let mut next = self.clone();
+        edit(&mut next);
+        if next != *self {
+            file::save(&path(paths), &next)?;
+            *self = next;
+        }
+        Ok(())
+    }
+}
+
+impl Enrolment {
+    pub fn tls(&self) -> Result<ClientTls, TlsError> {
+        ClientTls::mutual(&self.ca_bundle, &self.credentials)
+    }
+}
+
+fn path(paths: &Paths) -> PathBuf {
+    paths.state_dir().join("identity.json")
+}

@@ -1,0 +1,102 @@
+//! One stream: reports go up, revisions and questions come down.
+
+use belay_protocol::v1::agent_client::AgentClient;
+use belay_protocol::v1::agent_message::Body as Up;
+use belay_protocol::v1::controller_message::Body as Down;
+use belay_protocol::{MAX_MESSAGE_BYTES, capability, v1};
+use tokio::sync::{mpsc, watch};
+use tokio_stream::StreamExt;
+use tokio_stream::wrappers::{UnboundedReceiverStream, WatchStream};
+use tonic::transport::Channel;
+use tonic::{Status, Streaming};
+
+use super::{Event, Reports, Shared};
+
+pub struct Session<'a> {
+    shared: &'a Shared,
+    incoming: Streaming<v1::ControllerMessage>,
+    /// `None` ends the outgoing stream, and the connection with it.
+    replies: mpsc::UnboundedSender<Option<Up>>,
+}
+
+impl<'a> Session<'a> {
+    pub async fn open(shared: &'a Shared, channel: Channel) -> Result<Self, Status> {
+        let hello = Up::Hello(v1::Hello {
+            version: env!("CARGO_PKG_VERSION").into(),
+            capabilities: vec![capability::PLAN.into(), capability::REBOOT.into()],
+        });
+        let (replies, queued) = mpsc::unbounded_channel();
+        // Also ends the stream if this is cancelled while it waits for the controller.
+        let queued = UnboundedReceiverStream::new(queued).chain(tokio_stream::once(None));
+        let rest = reports(shared.reports.subscribe()).map(Some).merge(queued).map_while(|up| up);
+        let outgoing =
+            tokio_stream::once(hello).chain(rest).map(|up| v1::AgentMessage { body: Some(up) });
+        let mut client = AgentClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES);
+        Ok(Self { shared, incoming: client.session(outgoing).await?.into_inner(), replies })
+    }
+
+    /// Passes messages on as events, up to the next `Welcome`.
+    pub async fn next_welcome(&mut self) -> Result<v1::Welcome, Status> {
+        loop {
+            let message = self.incoming.message().await?;
+            let message = message.ok_or(Status::unavailable("the controller ended the stream"))?;
+            let event = match message.body {
+                None => continue,
+                Some(Down::Welcome(welcome)) => return Ok(welcome),
+                Some(Down::Revision(revision)) => Event::Revision(revision),
+                Some(Down::Acknowledgement(v1::Acknowledgement { sequence })) => {
+                    Event::Acknowledged { sequence }
+                }
+                Some(Down::Plan(question)) => Event::Plan {
+                    revision: question.revision.unwrap_or_default(),
+                    reply: self.replier(question.id, Some),
+                },
+                Some(Down::Reboot(question)) => {
+                    Event::Reboot { reply: self.replier(question.id, |()| None) }
+                }
+            };
+            (self.shared.on_event)(event);
+        }
+    }
+
+    fn replier<T: 'static>(
+        &self,
+        id: u64,
+        plan: fn(T) -> Option<v1::Plan>,
+    ) -> Box<dyn FnOnce(Result<T, String>) + Send> {
+        let replies = self.replies.clone();
+        Box::new(move |answer| {
+            let reply = match answer {
+                Ok(answer) => v1::Reply { id, error: None, plan: plan(answer) },
+                Err(error) => v1::Reply { id, error: Some(error), plan: None },
+            };
+            // If the stream has ended, so has the controller's wait.
+            let _ = replies.send(Some(Up::Reply(reply)));
+        })
+    }
+}
+
+impl Drop for Session<'_> {
+    fn drop(&mut self) {
+        let _ = self.replies.send(None);
+    }
+}
+
+/// Everything at first, then what changes. A slow connection skips states rather than queue them.
+fn reports(latest: watch::Receiver<Reports>) -> impl tokio_stream::Stream<Item = Up> {
+    let mut sent = Reports::default();
+    WatchStream::new(latest).filter_map(move |latest| {
+        let report = difference(&sent, &latest);
+        sent = latest;
+        (report != v1::Report::default()).then_some(Up::Report(report))
+    })
+}
+
+fn difference(sent: &Reports, latest: &Reports) -> v1::Report {
+    let unsent = latest.outcomes.iter().filter(|outcome| !sent.outcomes.contains(outcome));
+    v1::Report {
+        inventory: latest.inventory.clone().filter(|_| latest.inventory != sent.inventory),
+        status: latest.status.clone().filter(|_| latest.status != sent.status),
+        outcomes: unsent.cloned().collect(),
+    }
+}

@@ -1,0 +1,241 @@
+//! Enrols, keeps a stream open, and dials again when it breaks.
+
+use std::convert::Infallible;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use belay_protocol::dial::{self, ControllerUrl, DialError};
+use belay_protocol::tls::{self, ClientTls, Credentials, TlsError};
+use belay_protocol::token::Token;
+use belay_protocol::v1::{self, enrolment_client::EnrolmentClient};
+use tokio::time::{Instant, sleep, timeout};
+use tonic::{Code, Status};
+use tracing::{info, warn};
+
+use super::identity::{Application, Enrolment, Identity};
+use super::session::Session;
+use super::{Event, Shared};
+use crate::paths::Paths;
+use crate::store::file::StoreError;
+
+const DIAL_PATIENCE: Duration = Duration::from_secs(10);
+const CALL_PATIENCE: Duration = Duration::from_secs(30);
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_PAUSE: Duration = Duration::from_secs(8);
+
+#[derive(Debug, thiserror::Error)]
+enum Failure {
+    #[error(transparent)]
+    Dial(#[from] DialError),
+    #[error("{}", dial::explain(.0))]
+    Call(#[from] Status),
+    #[error("the controller took the connection but did not answer")]
+    Silent(#[from] tokio::time::error::Elapsed),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Tls(#[from] TlsError),
+}
+
+impl Failure {
+    fn is_removal(&self) -> bool {
+        matches!(self, Self::Call(status) if status.code() == Code::Unauthenticated)
+    }
+
+    /// Only a new enrolment can help.
+    fn is_estrangement(&self) -> bool {
+        self.is_removal() || matches!(self, Self::Dial(error) if error.is_untrusted())
+    }
+}
+
+pub struct Supervisor {
+    shared: Arc<Shared>,
+    paths: Paths,
+    identity: Identity,
+    /// Only one that this host has not enrolled with.
+    fresh_token: Option<Token>,
+    published: Option<v1::ControllerStatus>,
+    connected_at: Option<Instant>,
+}
+
+impl Supervisor {
+    pub fn new(
+        shared: Arc<Shared>,
+        paths: Paths,
+        identity: Identity,
+        token: Option<Token>,
+    ) -> Self {
+        let spent = identity.enrolment.as_ref().map(|enrolment| &enrolment.token_digest);
+        let fresh_token = token.filter(|token| Some(&Token::digest(&token.secret)) != spent);
+        Self { shared, paths, identity, fresh_token, published: None, connected_at: None }
+    }
+
+    pub async fn run(mut self) {
+        let shared = Arc::clone(&self.shared);
+        let mut failures = 0;
+        self.publish(|_| {});
+        loop {
+            // Every step of an attempt can be repeated, so it can be dropped at any point.
+            let Err(failure) = tokio::select! {
+                ended = self.attempt() => ended,
+                () = shared.redial.notified() => {
+                    failures = 0;
+                    self.publish(|status| status.connected = false);
+                    continue;
+                }
+            };
+            self.report(&failure);
+            // A stream that ends at once, as between two clones of one host, does not count.
+            if self.connected_at.take().is_some_and(|since| since.elapsed() > LONGEST_PAUSE) {
+                failures = 0;
+            }
+            failures = tokio::select! {
+                () = sleep(pause(failures, fastrand::f64())) => failures.saturating_add(1),
+                () = shared.redial.notified() => 0,
+            };
+        }
+    }
+
+    async fn attempt(&mut self) -> Result<Infallible, Failure> {
+        loop {
+            let tls = self.shared.tls.borrow().clone();
+            if let Some(tls) = tls {
+                let Err(failure) = self.stream(&tls).await;
+                if self.fresh_token.is_none() || !failure.is_estrangement() {
+                    return Err(failure);
+                }
+            }
+            let token = self.fresh_token.clone();
+            self.enrol(&token.ok_or(Status::failed_precondition("there is no join token"))?)
+                .await?;
+            self.fresh_token = None;
+        }
+    }
+
+    /// An earlier enrolment stays on disk until this one has succeeded.
+    async fn enrol(&mut self, token: &Token) -> Result<(), Failure> {
+        let Application { key, token_digest } = self.application(token)?;
+        let mut reports = self.shared.reports.subscribe();
+        let inventory = reports.wait_for(|reports| reports.inventory.is_some()).await;
+        let request = v1::EnrolRequest {
+            inventory: inventory.ok().and_then(|reports| reports.inventory.clone()),
+            secret: token.secret.clone(),
+            csr: tls::signing_request(&key)?,
+        };
+        let anonymous = ClientTls::anonymous(token.ca)?;
+        let connection = dial::connect(&self.shared.urls, &anonymous, DIAL_PATIENCE).await?;
+        let mut client = EnrolmentClient::new(connection.channel);
+        let answer = timeout(CALL_PATIENCE, client.enrol(request)).await??.into_inner();
+
+        let enrolment = Enrolment {
+            machine_id: answer.machine_id.clone(),
+            credentials: Credentials { certificate: answer.certificate, key },
+            ca_bundle: answer.ca_bundle,
+            token_digest,
+            removed: false,
+        };
+        let mutual = enrolment.tls()?;
+        self.identity.update(&self.paths, |identity| {
+            identity.enrolment = Some(enrolment);
+            identity.application = None;
+            remember(identity, &self.shared.urls, connection.peer.ip());
+        })?;
+        self.shared.tls.send_replace(Some(mutual));
+        info!("enrolled as machine {}", answer.machine_id);
+        Ok(())
+    }
+
+    fn application(&mut self, token: &Token) -> Result<Application, Failure> {
+        let token_digest = Token::digest(&token.secret);
+        let application = match &self.identity.application {
+            Some(earlier) if earlier.token_digest == token_digest => earlier.clone(),
+            _ => Application { key: tls::generate_key()?, token_digest },
+        };
+        let stored = Some(application.clone());
+        self.identity.update(&self.paths, |identity| identity.application = stored)?;
+        Ok(application)
+    }
+
+    async fn stream(&mut self, tls: &ClientTls) -> Result<Infallible, Failure> {
+        let shared = Arc::clone(&self.shared);
+        let connection = dial::connect(&shared.urls, tls, DIAL_PATIENCE).await?;
+        let mut session =
+            timeout(CALL_PATIENCE, Session::open(&shared, connection.channel)).await??;
+        self.connected_at = Some(Instant::now());
+        self.note(false, |identity| remember(identity, &shared.urls, connection.peer.ip()));
+        loop {
+            let state = session.next_welcome().await?.state;
+            info!("connected to the controller at {}; this host is {state}", connection.peer);
+            self.publish(|status| {
+                (status.connected, status.state, status.error) = (true, Some(state), None);
+            });
+        }
+    }
+
+    /// Records what is useful to know, but no reason to stay away from the controller.
+    fn note(&mut self, removed: bool, edit: impl FnOnce(&mut Identity)) {
+        let saved = self.identity.update(&self.paths, |identity| {
+            identity.enrolment.iter_mut().for_each(|enrolment| enrolment.removed = removed);
+            edit(identity);
+        });
+        if let Err(error) = saved {
+            warn!("{error}");
+        }
+    }
+
+    fn report(&mut self, failure: &Failure) {
+        let error = Some(failure.to_string());
+        if self.published.as_ref().is_none_or(|status| status.error != error) {
+            warn!("{failure}; trying again");
+        }
+        if failure.is_removal() {
+            self.note(true, |identity| identity.addresses.clear());
+        }
+        self.publish(|status| {
+            (status.connected, status.error) = (false, error);
+            status.state.take_if(|_| failure.is_removal());
+        });
+    }
+
+    fn publish(&mut self, edit: impl FnOnce(&mut v1::ControllerStatus)) {
+        let mut status = v1::ControllerStatus {
+            urls: self.shared.urls.iter().map(ToString::to_string).collect(),
+            machine_id: self.identity.enrolment.as_ref().map(|own| own.machine_id.clone()),
+            ..self.published.clone().unwrap_or_default()
+        };
+        edit(&mut status);
+        if self.published.as_ref() != Some(&status) {
+            self.published = Some(status.clone());
+            (self.shared.on_event)(Event::Connection(status));
+        }
+    }
+}
+
+fn remember(identity: &mut Identity, urls: &[ControllerUrl], peer: IpAddr) {
+    identity.urls = urls.iter().map(ToString::to_string).collect();
+    identity.addresses = urls.iter().filter_map(ControllerUrl::ip).chain([peer]).collect();
+    identity.addresses.sort();
+    identity.addresses.dedup();
+}
+
+/// Doubles up to a cap. `chance`, from 0 to 1, takes up to half off, so that a fleet spreads out.
+fn pause(failures: u32, chance: f64) -> Duration {
+    let full = FIRST_PAUSE.saturating_mul(2_u32.saturating_pow(failures)).min(LONGEST_PAUSE);
+    full.mul_f64(1.0 - chance / 2.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pauses_double_up_to_a_cap_and_are_spread_by_chance() {
+        let millis = |failures, chance| pause(failures, chance).as_millis();
+        assert_eq!(
+            [0, 1, 5, u32::MAX].map(|failures| millis(failures, 0.0)),
+            [250, 500, 8000, 8000]
+        );
+        assert_eq!(millis(u32::MAX, 1.0), 4000);
+    }
+}
