@@ -1,6 +1,7 @@
 //! The Belay daemon and its local command line.
 
 mod dhcp;
+mod discover;
 mod dns;
 mod network;
 mod paths;
