@@ -4,6 +4,9 @@ mod mac;
 pub mod model;
 mod problem;
 pub mod secrets;
+pub mod selector;
+mod suggest;
+pub mod volume;
 pub mod yaml;
 
 pub use mac::{BadMac, Mac};
