@@ -3,6 +3,8 @@
 mod dhcp;
 mod discover;
 mod dns;
+mod ioctl;
+mod kernel;
 mod network;
 mod paths;
 mod persist;

@@ -3,6 +3,7 @@
 pub mod disks;
 mod host;
 mod identifiers;
+pub mod links;
 
 use belay_protocol::v1;
 

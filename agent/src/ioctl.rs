@@ -1,0 +1,130 @@
+//! The system calls that no crate wraps safely. All of Belay's `unsafe` is here.
+#![allow(unsafe_code)]
+
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd};
+
+use belay_documents::Mac;
+use nix::errno::Errno;
+use nix::libc;
+use nix::sys::socket::{LinkAddr, SockaddrLike};
+
+const ETHTOOL_GSET: u32 = 0x01;
+const ETHTOOL_GDRVINFO: u32 = 0x03;
+const ETHTOOL_GPERMADDR: u32 = 0x20;
+const MAX_ADDR_LEN: usize = 32;
+const SO_NETNS_COOKIE: libc::c_int = 71;
+
+/// A link to put ethtool's questions to. Any socket of the link's namespace will do.
+pub struct Ethtool<'a> {
+    pub socket: BorrowedFd<'a>,
+    pub name: &'a [u8],
+}
+
+#[derive(Default)]
+pub struct DriverInfo {
+    pub driver: String,
+    pub version: String,
+    pub firmware: String,
+    pub bus: String,
+}
+
+pub struct LinkSettings {
+    pub speed_megabits: Option<u32>,
+    pub duplex: u8,
+    pub port: u8,
+}
+
+impl Ethtool<'_> {
+    pub fn driver_info(&self) -> io::Result<DriverInfo> {
+        let reply = self.ask(ETHTOOL_GDRVINFO, 0)?;
+        let text = |start: usize| {
+            let field = reply[start..start + 32].split(|&byte| byte == 0).next();
+            String::from_utf8_lossy(field.unwrap_or_default()).into_owned()
+        };
+        Ok(DriverInfo { driver: text(4), version: text(36), firmware: text(68), bus: text(100) })
+    }
+
+    pub fn permanent_address(&self) -> io::Result<Vec<u8>> {
+        let reply = self.ask(ETHTOOL_GPERMADDR, MAX_ADDR_LEN as u32)?;
+        let length = u32::from_ne_bytes([reply[4], reply[5], reply[6], reply[7]]) as usize;
+        Ok(reply[8..8 + length.min(MAX_ADDR_LEN)].to_vec())
+    }
+
+    pub fn settings(&self) -> io::Result<LinkSettings> {
+        let reply = self.ask(ETHTOOL_GSET, 0)?;
+        let half = |at: usize| u32::from(u16::from_ne_bytes([reply[at], reply[at + 1]]));
+        let speed = half(28) << 16 | half(12);
+        let known = !matches!(speed, 0 | 0xffff | u32::MAX);
+        Ok(LinkSettings {
+            speed_megabits: known.then_some(speed),
+            duplex: reply[14],
+            port: reply[15],
+        })
+    }
+
+    /// The index of the link that has this name now.
+    pub fn index(&self) -> io::Result<u32> {
+        let mut request = self.request()?;
+        // SAFETY: SIOCGIFINDEX reads and writes one `ifreq`, and nothing that it points to.
+        Errno::result(unsafe {
+            libc::ioctl(self.socket.as_raw_fd(), libc::SIOCGIFINDEX as _, &raw mut request)
+        })?;
+        // SAFETY: the call above has set this field.
+        Ok(unsafe { request.ifr_ifru.ifru_ifindex }.cast_unsigned())
+    }
+
+    fn ask(&self, command: u32, argument: u32) -> io::Result<[u8; 256]> {
+        let mut data = [0; 256];
+        data[..4].copy_from_slice(&command.to_ne_bytes());
+        data[4..8].copy_from_slice(&argument.to_ne_bytes());
+        let mut request = self.request()?;
+        request.ifr_ifru.ifru_data = data.as_mut_ptr().cast();
+        // SAFETY: `data` outlives the call, and the largest reply to the commands above has 196 bytes.
+        Errno::result(unsafe {
+            libc::ioctl(self.socket.as_raw_fd(), libc::SIOCETHTOOL as _, &raw mut request)
+        })?;
+        Ok(data)
+    }
+
+    fn request(&self) -> io::Result<libc::ifreq> {
+        if self.name.len() >= libc::IFNAMSIZ {
+            return Err(Errno::ENODEV.into());
+        }
+        // SAFETY: `ifreq` holds only integers and a raw pointer, for which zero is valid.
+        let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
+        for (slot, &byte) in request.ifr_name.iter_mut().zip(self.name) {
+            *slot = byte as libc::c_char;
+        }
+        Ok(request)
+    }
+}
+
+/// A number for the socket's network namespace that is not used again in this boot. Needs Linux 5.14.
+pub fn namespace_cookie(socket: BorrowedFd<'_>) -> io::Result<u64> {
+    let mut cookie = 0u64;
+    let mut length = size_of::<u64>() as libc::socklen_t;
+    let value = (&raw mut cookie).cast();
+    // SAFETY: the kernel writes at most `length` bytes, which is the size of `cookie`.
+    Errno::result(unsafe {
+        libc::getsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, SO_NETNS_COOKIE, value, &mut length)
+    })?;
+    Ok(cookie)
+}
+
+/// Where a packet socket sends a frame, or what it binds to.
+pub fn packet_address(index: u32, ethertype: u16, to: Mac) -> io::Result<LinkAddr> {
+    let [a, b, c, d, e, f] = to.0;
+    let address = libc::sockaddr_ll {
+        sll_family: libc::AF_PACKET as u16,
+        sll_protocol: ethertype.to_be(),
+        sll_ifindex: index.cast_signed(),
+        sll_hatype: 0,
+        sll_pkttype: 0,
+        sll_halen: 6,
+        sll_addr: [a, b, c, d, e, f, 0, 0],
+    };
+    // SAFETY: the pointer is to a whole `sockaddr_ll`, which `from_raw` copies.
+    unsafe { LinkAddr::from_raw((&raw const address).cast(), None) }
+        .ok_or_else(|| Errno::EAFNOSUPPORT.into())
+}

@@ -1,0 +1,44 @@
+//! Why a read or a write of the kernel's network state failed.
+
+use std::io;
+
+use nix::errno::Errno;
+
+use crate::network::LinkId;
+
+#[derive(Debug, thiserror::Error)]
+pub enum KernelError {
+    #[error("{}", refusal(*.errno, .explanation.as_deref()))]
+    Refused { errno: Errno, explanation: Option<String> },
+    #[error(
+        "this kernel has no driver for {kind} links; load it with `modprobe {module}`, or boot a kernel that has it"
+    )]
+    MissingDriver { kind: &'static str, module: &'static str },
+    #[error("link {} is not there", .0.label())]
+    NoLink(LinkId),
+    #[error("cannot talk to the kernel over netlink: {0}")]
+    Socket(#[from] io::Error),
+    #[error("cannot read the kernel's reply: {0}")]
+    Unreadable(String),
+    #[error("the kernel's network state kept changing while it was being read; try again")]
+    Unsettled,
+    #[error("--assume-physical {pattern:?} is not a valid pattern: {why}")]
+    BadPattern { pattern: String, why: &'static str },
+}
+
+impl KernelError {
+    pub(super) fn is_any_of(&self, errnos: &[Errno]) -> bool {
+        matches!(self, Self::Refused { errno, .. } if errnos.contains(errno))
+    }
+}
+
+fn refusal(errno: Errno, explanation: Option<&str>) -> String {
+    let cause = errno.desc();
+    match (errno, explanation) {
+        (_, Some(explanation)) => format!("the kernel refused: {explanation} ({cause})"),
+        (Errno::EPERM, None) => {
+            format!("the kernel refused: {cause}; run this as root, or with CAP_NET_ADMIN")
+        }
+        (_, None) => format!("the kernel refused: {cause}"),
+    }
+}

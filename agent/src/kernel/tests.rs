@@ -1,0 +1,297 @@
+//! Against the real kernel, each test in a network namespace of its own.
+
+use std::net::{IpAddr, TcpListener};
+use std::process::Command;
+use std::sync::mpsc;
+use std::time::Duration;
+
+use belay_documents::Mac;
+use belay_documents::model::{Family, MAIN_TABLE, Rule, RuleAction};
+use nix::libc::{IFA_F_NODAD, IFA_F_PERMANENT};
+
+use super::*;
+use crate::network::protocol::{BELAY, UNKNOWN};
+use crate::network::*;
+
+const MAC: Mac = Mac([2, 0, 0, 0, 0, 1]);
+const CABLE: &str = "ip link set lo up
+    ip link add nic0 address 02:00:00:00:00:01 type veth peer far0 address 02:00:00:00:00:02
+    ip link set nic0 up; ip link set far0 up";
+
+/// Runs the calling test again in a child process with new namespaces, and there calls `test`.
+fn isolated(test: impl FnOnce(&mut Kernel, &Paths)) {
+    const INSIDE: &str = "BELAY_TEST_IN_NAMESPACE";
+    if std::env::var_os(INSIDE).is_some() {
+        shell(CABLE);
+        let prefix = tempfile::tempdir().unwrap();
+        let paths = Paths::new(Some(prefix.path().into()));
+        let mut kernel = Kernel::open(&paths, &["nic*".into()]).unwrap();
+        kernel.links().unwrap();
+        return test(&mut kernel, &paths);
+    }
+    let child = Command::new("unshare")
+        .args(["--map-root-user", "--net", "--mount"])
+        .arg(std::env::current_exe().unwrap())
+        .args(["--exact", std::thread::current().name().unwrap()])
+        .env(INSIDE, "1")
+        .output()
+        .unwrap();
+    let said = String::from_utf8_lossy(&[child.stdout, child.stderr].concat()).into_owned();
+    assert!(said.contains("ok. 1 passed"), "{said}");
+}
+
+fn shell(script: &str) -> String {
+    let script = format!("PATH=$PATH:/usr/sbin:/sbin\n{script}");
+    let output = Command::new("sh").args(["-ec", &script]).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+fn nic() -> LinkId {
+    LinkId::hardware(MAC)
+}
+
+fn link(kernel: &mut Kernel, name: &str) -> Link {
+    kernel.links().unwrap().into_iter().find(|link| link.name() == name).unwrap()
+}
+
+fn address(text: &str) -> Address {
+    Address {
+        key: AddressKey { link: nic(), address: text.parse().unwrap() },
+        metric: None,
+        protocol: BELAY,
+        scope: 0,
+        flags: IFA_F_PERMANENT | if text.contains(':') { IFA_F_NODAD } else { 0 },
+        peer: None,
+        broadcast: None,
+        label: None,
+        lifetime: None,
+    }
+}
+
+fn route(destination: &str, gateway: &str) -> Route {
+    let key = RouteKey {
+        table: MAIN_TABLE,
+        destination: destination.parse().unwrap(),
+        metric: 1024,
+        kind: RouteKind::Unicast,
+        link: Some(nic()),
+        gateway: gateway.parse().ok(),
+    };
+    Route { key, source: None, mtu: None, onlink: false, protocol: BELAY }
+}
+
+#[track_caller]
+fn run(kernel: &mut Kernel, steps: impl IntoIterator<Item = Step>) {
+    let failures = kernel.execute(&steps.into_iter().collect::<Vec<_>>(), OnError::Stop);
+    assert!(failures.is_empty(), "{failures:?}");
+}
+
+fn our_routes(kernel: &mut Kernel) -> Vec<Route> {
+    kernel.routes(Some(BELAY), None, |_| true).unwrap()
+}
+
+#[test]
+fn link_changes_read_back_and_a_nic_keeps_its_identity() {
+    isolated(|kernel, paths| {
+        let bridge = Device::Bridge { stp: true, vlan_filtering: false };
+        let create = Step::CreateLink { name: "br0".into(), device: bridge.clone(), mac: None };
+        let changes = [
+            LinkChange::Up(false),
+            LinkChange::Mtu(9000),
+            LinkChange::Multicast(false),
+            LinkChange::Mac(Mac([2, 0, 0, 0, 0, 9])),
+            LinkChange::Alias("net0".into()),
+            LinkChange::PromoteSecondaries(!link(kernel, "nic0").promotes_secondaries),
+            LinkChange::Master(Some(LinkId::named("br0"))),
+        ];
+        run(kernel, [create.clone()]);
+        run(kernel, changes.clone().map(|change| Step::ChangeLink(nic(), change)));
+        assert_eq!(kernel.execute(&[create], OnError::Stop).len(), 1);
+        shell("ip link set nic0 name renamed");
+
+        let mut later = Kernel::open(paths, &["nic*".into()]).unwrap();
+        let seen = link(&mut later, "renamed");
+        let read_back = [
+            LinkChange::Up(seen.up),
+            LinkChange::Mtu(seen.facts.mtu),
+            LinkChange::Multicast(seen.multicast),
+            LinkChange::Mac(seen.mac().unwrap()),
+            LinkChange::Alias(seen.facts.alias),
+            LinkChange::PromoteSecondaries(seen.promotes_secondaries),
+            LinkChange::Master(seen.master),
+        ];
+        assert_eq!(read_back, changes);
+        assert_eq!((seen.id, seen.lower, seen.facts.driver), (nic(), None, "veth".into()));
+        assert_eq!(link(kernel, "br0").device, Some(bridge));
+    });
+}
+
+#[test]
+fn what_is_written_reads_back_and_writing_twice_is_harmless() {
+    isolated(|kernel, _| {
+        let addresses = [
+            Address {
+                metric: Some(7),
+                broadcast: Some([192, 0, 2, 255].into()),
+                ..address("192.0.2.10/24")
+            },
+            Address {
+                label: Some("nic0:1".into()),
+                peer: Some([203, 0, 113, 9].into()),
+                ..address("203.0.113.1/32")
+            },
+            address("2001:db8::10/64"),
+        ];
+        let mut routes = vec![
+            Route {
+                mtu: Some(1400),
+                source: Some([192, 0, 2, 10].into()),
+                ..route("0.0.0.0/0", "192.0.2.1")
+            },
+            Route { onlink: true, ..route("10.1.0.0/16", "198.51.100.1") },
+            route("10.2.0.0/16", "2001:db8::1"),
+            route("239.0.0.0/8", ""),
+            route("::/0", "2001:db8::1"),
+            route("2001:db8:1::/48", ""),
+        ];
+        for destination in ["10.3.0.0/16", "2001:db8:3::/48"] {
+            let mut hole = route(destination, "");
+            hole.key = RouteKey { kind: RouteKind::Blackhole, link: None, table: 1000, ..hole.key };
+            routes.push(hole);
+        }
+        let rule = Rule {
+            family: Family::Ipv6,
+            priority: 100,
+            source: "2001:db8::/64".parse().ok(),
+            destination: None,
+            input: Some("absent0".into()),
+            output: None,
+            mark: Some((1, 0xff)),
+            action: RuleAction::Table(1000),
+        };
+        for _ in 0..2 {
+            run(kernel, addresses.clone().map(Step::AddAddress));
+            run(kernel, routes.iter().cloned().map(Step::AddRoute));
+            run(kernel, [Step::AddRule(rule.clone(), BELAY)]);
+        }
+        let our_addresses = |kernel: &mut Kernel| -> Vec<_> {
+            kernel.addresses().unwrap().into_iter().filter(|seen| seen.protocol == BELAY).collect()
+        };
+        assert_eq!(our_addresses(kernel), addresses);
+        let mut seen = our_routes(kernel);
+        seen.sort_by_key(|route| route.key.clone());
+        routes.sort_by_key(|route| route.key.clone());
+        assert_eq!(seen, routes);
+        assert!(kernel.rules().unwrap().contains(&(rule.clone(), BELAY)));
+
+        for _ in 0..2 {
+            run(kernel, routes.iter().cloned().map(Step::DeleteRoute));
+            assert_eq!(our_routes(kernel), []);
+            run(kernel, addresses.clone().map(Step::DeleteAddress));
+            run(kernel, [Step::DeleteRule(rule.clone(), BELAY)]);
+        }
+        assert_eq!(our_addresses(kernel), []);
+        assert!(kernel.rules().unwrap().iter().all(|&(_, protocol)| protocol != BELAY));
+    });
+}
+
+#[test]
+fn a_write_never_hits_another_programs_object() {
+    isolated(|kernel, _| {
+        shell(
+            "ip addr add 192.0.2.10/24 dev nic0; ip addr add 2001:db8::10/64 dev nic0 nodad
+             ip route add default via 192.0.2.1 metric 1024 proto bgp
+             ip route add default via 2001:db8::1 proto bgp",
+        );
+        let before = shell("ip route show default; ip -6 route show default");
+        let ours = [route("0.0.0.0/0", "192.0.2.2"), route("::/0", "2001:db8::2")];
+        run(kernel, [Step::AddAddress(address("192.0.2.10/24"))]);
+        assert!(kernel.addresses().unwrap().iter().all(|seen| seen.protocol != BELAY));
+        run(kernel, ours.clone().map(Step::AddRoute));
+        let hops = kernel.routes(None, Some(&nic()), |seen| seen.key == ours[1].key).unwrap();
+        assert_eq!(hops, [Route { protocol: UNKNOWN, ..ours[1].clone() }]);
+
+        let absent =
+            [route("0.0.0.0/0", "192.0.2.1"), Route { protocol: UNKNOWN, ..route("::/0", "") }];
+        run(kernel, absent.into_iter().chain(ours).map(Step::DeleteRoute));
+        assert_eq!(shell("ip route show default; ip -6 route show default"), before);
+    });
+}
+
+#[test]
+fn a_refusal_is_placed_and_explained_and_stops_what_follows() {
+    isolated(|kernel, _| {
+        let numbered = |n: u32| route(&format!("10.0.{}.{}/32", n / 256, n % 256), "192.0.2.1");
+        let mut steps: Vec<_> = (0..1000).map(numbered).map(Step::AddRoute).collect();
+        steps.push(Step::ChangeLink(nic(), LinkChange::Mtu(1400)));
+        let failures = kernel.execute(&steps, OnError::Stop);
+        assert!(failures[0].error.to_string().contains("Nexthop has invalid gateway"));
+        assert_eq!(link(kernel, "nic0").facts.mtu, 1500);
+
+        let failures = kernel.execute(&steps, OnError::Continue);
+        assert!(failures.iter().map(|failure| failure.index).eq(0..1000));
+        assert_eq!(link(kernel, "nic0").facts.mtu, 1400);
+    });
+}
+
+#[test]
+fn changes_wake_the_watcher() {
+    isolated(|_, _| {
+        shell("ip link set far0 down; ip addr add 192.0.2.10/24 dev nic0");
+        let (sender, events) = mpsc::channel();
+        watch(move |changed| sender.send(changed).unwrap_or_default()).unwrap();
+        let expect =
+            |wanted| while events.recv_timeout(Duration::from_secs(60)).unwrap() != wanted {};
+        shell("ip route add 10.0.0.0/8 dev nic0 proto 177; ip route del 10.0.0.0/8");
+        expect(Changed::Other);
+        shell("ip link set nic0 mtu 1400");
+        expect(Changed::Links);
+    });
+}
+
+#[test]
+fn neighbours_answer_probes_and_ssh_clients_are_management_paths() {
+    isolated(|kernel, _| {
+        shell(
+            "mount -t tmpfs none /run; ip netns add far; ip link set far0 netns far
+             ip -n far addr add 192.0.2.1/24 dev far0; ip -n far addr add 2001:db8::1/64 dev far0 nodad
+             ip -n far link set far0 up; ip addr add 192.0.2.10/24 dev nic0
+             ip route add 198.51.100.0/24 via 192.0.2.1",
+        );
+        let ip = |text: &str| text.parse::<IpAddr>().unwrap();
+        let server = TcpListener::bind("192.0.2.10:22").unwrap();
+        shell(
+            "ip netns exec far bash -c 'exec 3<>/dev/tcp/192.0.2.10/22; read -u3' >/dev/null 2>&1 &",
+        );
+        let _session = server.accept().unwrap();
+        let path = |peer, gateway: Option<&str>| ManagementPath {
+            peer: ip(peer),
+            local: Some(ip("192.0.2.10")),
+            link: nic(),
+            gateway: gateway.map(ip),
+        };
+        let controller = ["198.51.100.5", "203.0.113.5", "127.0.0.1", "192.0.2.10"].map(ip);
+        assert_eq!(
+            kernel.management_paths(&controller).unwrap(),
+            [path("192.0.2.1", None), path("198.51.100.5", Some("192.0.2.1"))]
+        );
+
+        let nic = link(kernel, "nic0");
+        let asked =
+            ["192.0.2.1", "192.0.2.2", "2001:db8::1", "2001:db8::2"].map(|text| (&nic, ip(text)));
+        let holder = Mac([2, 0, 0, 0, 0, 2]);
+        let taken =
+            [asked[0].1, asked[2].1].map(|address| neighbours::Conflict { address, holder });
+        // The far side's IPv6 starts a moment after its carrier.
+        assert!((0..100).any(|_| neighbours::probe(&asked).unwrap() == taken));
+
+        shell(
+            "for ip in 192.0.2.2 2001:db8::2; do ip -n far neigh add $ip dev far0 lladdr 02:00:00:00:00:ff nud stale; done",
+        );
+        assert!((0..100).any(|_| {
+            neighbours::announce(&[asked[1], asked[3]]).unwrap();
+            !shell("ip -n far neigh").contains("02:00:00:00:00:ff")
+        }));
+    });
+}

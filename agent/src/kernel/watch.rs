@@ -1,0 +1,111 @@
+//! Wakes the engine when the kernel's network state changes.
+
+use std::io;
+use std::time::Duration;
+
+use netlink_sys::protocols::NETLINK_ROUTE;
+use nix::libc::{self, BPF_ABS, BPF_B, BPF_H, BPF_JEQ, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET};
+use socket2::{SockFilter, SockRef};
+
+use super::KernelError;
+use super::socket::uninterrupted;
+use super::wire::field;
+use crate::network::protocol;
+
+const GROUPS: [u32; 7] = [
+    libc::RTNLGRP_LINK,
+    libc::RTNLGRP_IPV4_IFADDR,
+    libc::RTNLGRP_IPV6_IFADDR,
+    libc::RTNLGRP_IPV4_ROUTE,
+    libc::RTNLGRP_IPV6_ROUTE,
+    libc::RTNLGRP_IPV4_RULE,
+    libc::RTNLGRP_IPV6_RULE,
+];
+/// So that an endless flood is still reported.
+const MOST_EVENTS_PER_CALL: usize = 1024;
+const KIND_AT: u32 = 4;
+const FLAGS_AT: u32 = 6;
+const ROUTE_PROTOCOL_AT: u32 = 21;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Changed {
+    /// Also when events were lost, and anything may have changed.
+    Links,
+    /// Addresses, routes or rules.
+    Other,
+}
+
+/// Calls `on_change` from a thread of its own, for every change made after this returns.
+pub fn watch(on_change: impl Fn(Changed) + Send + 'static) -> Result<(), KernelError> {
+    let mut socket = subscribe()?;
+    std::thread::Builder::new().name("kernel-events".into()).spawn(move || {
+        loop {
+            on_change(next_change(&socket).unwrap_or_else(|error| {
+                tracing::error!("cannot read the kernel's events, subscribing again: {error}");
+                std::thread::sleep(Duration::from_secs(1));
+                match subscribe() {
+                    Ok(fresh) => socket = fresh,
+                    Err(error) => tracing::error!("cannot subscribe to kernel events: {error}"),
+                }
+                Changed::Links
+            }));
+        }
+    })?;
+    Ok(())
+}
+
+fn subscribe() -> io::Result<netlink_sys::Socket> {
+    let mut socket = netlink_sys::Socket::new(NETLINK_ROUTE)?;
+    socket.bind_auto()?;
+    if let Err(error) = SockRef::from(&socket).attach_filter(&filter()) {
+        tracing::warn!("cannot filter kernel events, so every route change wakes Belay: {error}");
+    }
+    GROUPS.into_iter().try_for_each(|group| socket.add_membership(group))?;
+    Ok(socket)
+}
+
+/// Waits for an event, and takes those queued behind it too.
+fn next_change(socket: &netlink_sys::Socket) -> io::Result<Changed> {
+    let mut changed = Changed::Other;
+    for taken in 0..MOST_EVENTS_PER_CALL {
+        // The start of an event says enough; the kernel drops the rest.
+        let mut start = [0; 16];
+        let flags = if taken == 0 { 0 } else { libc::MSG_DONTWAIT };
+        match uninterrupted(|| socket.recv(&mut &mut start[..], flags)) {
+            Ok(_) if is_about_a_link(&start) => changed = Changed::Links,
+            Ok(_) => {}
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
+            Err(error) if error.raw_os_error() == Some(libc::ENOBUFS) => changed = Changed::Links,
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(changed)
+}
+
+fn is_about_a_link(event: &[u8]) -> bool {
+    let kind = field(event, KIND_AT as usize).map(u16::from_ne_bytes);
+    matches!(kind, Ok(libc::RTM_NEWLINK | libc::RTM_DELLINK))
+}
+
+/// Of the route events, keeps replacements and the deletions of routes that Belay may have added or adopted.
+/// A routing daemon's churn then never leaves the kernel.
+fn filter() -> [SockFilter; 12] {
+    // The filter machine loads in network order, and netlink is in the host's.
+    let swapped = |value: u16| u32::from(value.to_be());
+    let op = |code: u32, yes, no, value| SockFilter::new(code as u16, yes, no, value);
+    let is = |value, yes, no| op(BPF_JMP | BPF_JEQ, yes, no, value);
+    [
+        op(BPF_LD | BPF_H | BPF_ABS, 0, 0, KIND_AT),
+        is(swapped(libc::RTM_NEWROUTE), 0, 2),
+        op(BPF_LD | BPF_H | BPF_ABS, 0, 0, FLAGS_AT),
+        op(BPF_JMP | BPF_JSET, 7, 6, swapped(libc::NLM_F_REPLACE as u16)),
+        is(swapped(libc::RTM_DELROUTE), 0, 6),
+        op(BPF_LD | BPF_B | BPF_ABS, 0, 0, ROUTE_PROTOCOL_AT),
+        is(protocol::BELAY.into(), 4, 0),
+        is(protocol::BOOT.into(), 3, 0),
+        is(protocol::STATIC.into(), 2, 0),
+        is(protocol::DHCP.into(), 1, 0),
+        op(BPF_RET, 0, 0, 0),
+        op(BPF_RET, 0, 0, u32::MAX),
+    ]
+}
