@@ -128,3 +128,19 @@ pub fn packet_address(index: u32, ethertype: u16, to: Mac) -> io::Result<LinkAdd
     unsafe { LinkAddr::from_raw((&raw const address).cast(), None) }
         .ok_or_else(|| Errno::EAFNOSUPPORT.into())
 }
+
+/// Has a link take in a multicast group's frames for as long as the packet socket is open.
+pub fn join_link_group(socket: BorrowedFd<'_>, index: u32, group: Mac) -> io::Result<()> {
+    let [a, b, c, d, e, f] = group.0;
+    let request = libc::packet_mreq {
+        mr_ifindex: index.cast_signed(),
+        mr_type: libc::PACKET_MR_MULTICAST as u16,
+        mr_alen: 6,
+        mr_address: [a, b, c, d, e, f, 0, 0],
+    };
+    let (value, length) = ((&raw const request).cast(), size_of_val(&request) as libc::socklen_t);
+    let (level, option) = (libc::SOL_PACKET, libc::PACKET_ADD_MEMBERSHIP);
+    // SAFETY: the kernel reads `length` bytes, which is the size of `request`.
+    Errno::result(unsafe { libc::setsockopt(socket.as_raw_fd(), level, option, value, length) })?;
+    Ok(())
+}

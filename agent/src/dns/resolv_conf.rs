@@ -116,7 +116,8 @@ mod tests {
 
     #[test]
     fn resolved_is_used_only_where_it_runs_and_the_file_leads_to_it() {
-        let kinds: [(fn(&Path), bool); 5] = [
+        type Make = fn(&Path);
+        let kinds: [(Make, bool); 5] = [
             (|path| symlink("../run/systemd/resolve/stub-resolv.conf", path).unwrap(), true),
             (|path| fs::write(path, "nameserver 127.0.0.53\n").unwrap(), true),
             (|path| fs::write(path, "nameserver 192.0.2.1\n").unwrap(), false),

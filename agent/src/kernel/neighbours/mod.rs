@@ -38,7 +38,15 @@ struct Target {
 
 /// The addresses that another host holds. Takes under 200 ms however many there are.
 pub fn probe(addresses: &[(&Link, IpAddr)]) -> io::Result<Vec<Conflict>> {
-    let mut unanswered = targets(addresses);
+    ask(targets(addresses))
+}
+
+/// As `probe`, for one address on the link with this index and MAC.
+pub fn holder(index: u32, own: Mac, address: IpAddr) -> io::Result<Option<Mac>> {
+    Ok(ask(vec![Target { index, own, address }])?.first().map(|conflict| conflict.holder))
+}
+
+fn ask(mut unanswered: Vec<Target>) -> io::Result<Vec<Conflict>> {
     if unanswered.is_empty() {
         return Ok(Vec::new());
     }

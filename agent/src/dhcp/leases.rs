@@ -1,0 +1,193 @@
+//! The leases that this host holds or has held, kept across restarts and reboots.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use belay_documents::model::Family;
+use serde::{Deserialize, Serialize};
+
+use super::lease::Moment;
+use super::{Client, Lease};
+use crate::network::LinkId;
+use crate::paths::Paths;
+use crate::store::file::{self, StoreError, Stored};
+
+/// For this long after a lease has ended, its address is still the one asked for.
+const REMEMBERED: Duration = Duration::from_secs(30 * 24 * 3600);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Leases(Vec<Entry>);
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct Entry {
+    link: LinkId,
+    family: Family,
+    identity: Vec<u8>,
+    lease: Lease,
+}
+
+#[derive(Serialize, Deserialize)]
+struct LeaseFile {
+    written: Clocks,
+    leases: Leases,
+}
+
+impl Stored for LeaseFile {
+    const FORMAT: u32 = 1;
+}
+
+/// One instant, by both clocks.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Clocks {
+    boot_id: String,
+    uptime: Moment,
+    unix_ms: i64,
+}
+
+impl Clocks {
+    fn now() -> Self {
+        Self {
+            boot_id: crate::discover::boot_id().unwrap_or_default(),
+            uptime: Moment::now(),
+            unix_ms: jiff::Timestamp::now().as_millisecond(),
+        }
+    }
+}
+
+impl LeaseFile {
+    /// Across a reboot only the wall clock can say how long the host was off. One that is behind
+    /// is not believed: the file was written no later than this boot began.
+    fn into_leases(mut self, now: &Clocks) -> Leases {
+        if self.written.boot_id != now.boot_id || now.boot_id.is_empty() {
+            let age = now.unix_ms.saturating_sub(self.written.unix_ms).max(now.uptime.0);
+            let shift = (now.uptime.0 - age).saturating_sub(self.written.uptime.0);
+            for entry in &mut self.leases.0 {
+                entry.lease.term.start.0 = entry.lease.term.start.0.saturating_add(shift);
+            }
+        }
+        self.leases
+    }
+}
+
+fn path(paths: &Paths) -> PathBuf {
+    paths.state_dir().join("leases.json")
+}
+
+impl Entry {
+    fn has_identity_of(&self, client: &Client) -> bool {
+        self.family == client.family && self.identity == client.identity()
+    }
+
+    fn belongs_to(&self, client: &Client) -> bool {
+        self.link == client.link && self.has_identity_of(client)
+    }
+}
+
+impl Leases {
+    pub fn load(paths: &Paths) -> Result<Self, StoreError> {
+        let stored: Option<LeaseFile> = file::load(&path(paths))?;
+        Ok(stored.map(|file| file.into_leases(&Clocks::now())).unwrap_or_default())
+    }
+
+    /// The client's lease, unless it has ended.
+    pub fn valid_for(&self, client: &Client) -> Option<&Lease> {
+        self.last_of(client).filter(|lease| Moment::now() < lease.term.ends())
+    }
+
+    pub(super) fn last_of(&self, client: &Client) -> Option<&Lease> {
+        self.0.iter().find(|entry| entry.belongs_to(client)).map(|entry| &entry.lease)
+    }
+
+    /// What the same identity held on a link where it has stopped, as when an uplink joins a bond.
+    /// A VLAN shares its parent's MAC but not its network, so only the server can say that it still holds.
+    pub(super) fn left_for(&self, client: &Client, running: &[Client]) -> Option<&Lease> {
+        self.0
+            .iter()
+            .filter(|entry| entry.has_identity_of(client))
+            .filter(|entry| !running.iter().any(|other| entry.belongs_to(other)))
+            .map(|entry| &entry.lease)
+            .max_by_key(|lease| lease.term.start)
+    }
+
+    pub(super) fn set(&mut self, client: &Client, lease: Option<Lease>, now: Moment) {
+        self.0.retain(|it| !it.belongs_to(client) && now < it.lease.term.ends() + REMEMBERED);
+        self.0.extend(lease.map(|lease| Entry {
+            link: client.link.clone(),
+            family: client.family,
+            identity: client.identity(),
+            lease,
+        }));
+    }
+
+    pub(super) fn save(&self, paths: &Paths) -> Result<(), StoreError> {
+        file::save(&path(paths), &LeaseFile { written: Clocks::now(), leases: self.clone() })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use belay_documents::model::ClientId;
+
+    use super::*;
+    use crate::dhcp::samples;
+
+    fn holding(start: Moment) -> Leases {
+        let mut leases = Leases::default();
+        let mut lease = samples::lease();
+        lease.term.start = start;
+        leases.set(&samples::client(), Some(lease), start);
+        leases
+    }
+
+    /// A lease of 1,000 s was granted and stored at an uptime of 5,000 s and a Unix time of 90,000 s.
+    fn seconds_left(boot_id: &str, uptime: i64, unix: i64) -> u64 {
+        let clocks = |boot_id: &str, uptime: i64, unix: i64| Clocks {
+            boot_id: boot_id.into(),
+            uptime: Moment(uptime * 1000),
+            unix_ms: unix * 1000,
+        };
+        let written = clocks("first", 5000, 90_000);
+        let now = clocks(boot_id, uptime, unix);
+        let leases = LeaseFile { leases: holding(written.uptime), written }.into_leases(&now);
+        leases.last_of(&samples::client()).unwrap().term.ends().since(now.uptime).as_secs()
+    }
+
+    #[test]
+    fn within_one_boot_the_wall_clock_does_not_count() {
+        assert_eq!(seconds_left("first", 5100, 0), 900);
+        assert_eq!(seconds_left("first", 5100, 9_000_000), 900);
+    }
+
+    #[test]
+    fn the_time_that_a_host_was_off_counts() {
+        assert_eq!(seconds_left("second", 30, 90_400), 600);
+        assert_eq!(seconds_left("second", 30, 92_000), 0);
+    }
+
+    #[test]
+    fn a_clock_that_was_reset_does_not_lengthen_a_lease() {
+        assert_eq!(seconds_left("second", 30, 0), 970);
+    }
+
+    #[test]
+    fn a_stored_lease_is_valid_for_its_own_client_until_it_ends() {
+        let folder = tempfile::tempdir().unwrap();
+        let paths = Paths::new(Some(folder.path().into()));
+        holding(Moment::now()).save(&paths).unwrap();
+        let leases = Leases::load(&paths).unwrap();
+        let mut client = samples::client();
+        assert!(leases.valid_for(&client).is_some());
+        assert!(holding(Moment(Moment::now().0 - 1_000_000)).valid_for(&client).is_none());
+        client.settings.client_id = ClientId::Duid(vec![1, 2, 3]);
+        assert!(leases.valid_for(&client).is_none());
+    }
+
+    #[test]
+    fn another_link_with_the_same_mac_asks_for_a_lease_only_once_it_is_unused() {
+        let leases = holding(Moment::now());
+        let bond = Client { link: LinkId::named("bond0"), ..samples::client() };
+        assert!(leases.left_for(&bond, &[samples::client()]).is_none());
+        assert!(leases.left_for(&bond, &[]).is_some());
+    }
+}

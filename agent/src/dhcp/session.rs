@@ -1,0 +1,143 @@
+//! One running client: its state machine, joined to its sockets.
+
+use std::net::IpAddr;
+
+use belay_documents::model::Family;
+use belay_protocol::v1::DhcpStatus;
+
+use super::lease::Moment;
+use super::machine::{Action, Event, Machine, Query};
+use super::port::{self, Port};
+use super::{Client, Leases};
+use crate::kernel::neighbours;
+
+pub struct Session {
+    pub client: Client,
+    machine: Machine,
+    port: Option<Port>,
+    malformed_replies: u64,
+    /// So that a failure is logged when it starts, and not at each retry.
+    cannot_send: Option<std::io::ErrorKind>,
+}
+
+impl Session {
+    /// It is idle until `update`.
+    pub fn new(client: &Client, leases: &Leases, running: &[Client]) -> Self {
+        let held = leases.valid_for(client);
+        let former = leases.left_for(client, running).into_iter().chain(leases.last_of(client));
+        let former = former.max_by_key(|lease| lease.term.start).filter(|_| held.is_none());
+        Self {
+            client: client.clone(),
+            machine: Machine::new(held.cloned(), former.cloned(), fastrand::u64(..)),
+            port: None,
+            malformed_replies: 0,
+            cannot_send: None,
+        }
+    }
+
+    /// Whether a server would see no difference.
+    pub fn can_serve(&self, client: &Client) -> bool {
+        let key = |it: &Client| (it.link.clone(), it.index, it.mac, it.family, it.identity());
+        key(&self.client) == key(client)
+    }
+
+    pub fn update(&mut self, client: Client, leases: &mut Leases) {
+        self.client = client;
+        self.handle(Event::Carrier(self.client.carrier), leases);
+    }
+
+    pub fn port(&self) -> Option<&Port> {
+        self.port.as_ref()
+    }
+
+    pub fn deadline(&self) -> Option<Moment> {
+        self.machine.deadline()
+    }
+
+    /// Takes one packet at most, so that a flood on one link starves no other.
+    pub fn poll(&mut self, leases: &mut Leases) {
+        let received = self.port.as_ref().zip(self.machine.query());
+        let reply = received.map_or(Ok(None), |(port, query)| port.receive(&self.client, query));
+        let reply = reply.unwrap_or_else(|why| {
+            self.malformed_replies += 1;
+            if self.malformed_replies.is_power_of_two() {
+                tracing::warn!("dropped a DHCP reply on {}: {why}", self.client.name);
+            }
+            None
+        });
+        self.handle(reply.map_or(Event::Timer, Event::Reply), leases);
+    }
+
+    fn handle(&mut self, event: Event, leases: &mut Leases) {
+        let now = Moment::now();
+        let before = self.machine.lease().map(|lease| lease.address);
+        let mut checked = None;
+        for action in self.machine.handle(event, now) {
+            match action {
+                Action::Send(query) => self.send(&query),
+                Action::Check(address) => checked = Some(self.is_in_use(address)),
+                Action::Keep(lease) => leases.set(&self.client, Some(lease), now),
+                Action::Forget => leases.set(&self.client, None, now),
+            }
+        }
+        match (before, self.machine.lease()) {
+            (_, Some(lease)) if before != Some(lease.address) => {
+                tracing::info!(
+                    "{} leased {} from {}",
+                    self.client.name,
+                    lease.address,
+                    lease.server
+                );
+            }
+            (Some(address), None) => {
+                tracing::warn!("{} lost its lease of {address}", self.client.name)
+            }
+            _ => {}
+        }
+        if let Some(in_use) = checked {
+            self.handle(Event::Checked { in_use }, leases);
+        }
+        if self.machine.query().is_none() {
+            self.port = None;
+        }
+    }
+
+    /// A failure is like a lost packet: the query is sent again.
+    fn send(&mut self, query: &Query) {
+        let port = self.port.take().map_or_else(|| Port::open(&self.client), Ok);
+        let sent = port.and_then(|port| self.port.insert(port).send(&self.client, query));
+        let failure = sent.as_ref().err().map(std::io::Error::kind);
+        // A link-local address cannot be used for its first second or two.
+        let expected = self.client.family == Family::Ipv6 && query.elapsed.as_secs() < 5;
+        if !expected
+            && std::mem::replace(&mut self.cannot_send, failure) != failure
+            && let Err(error) = sent
+        {
+            tracing::warn!("cannot send DHCP on {}: {error}", self.client.name);
+        }
+    }
+
+    /// The kernel itself looks for duplicates in IPv6.
+    fn is_in_use(&self, address: IpAddr) -> bool {
+        if address.is_ipv6() || port::is_local(address) {
+            return false;
+        }
+        let holder = neighbours::holder(self.client.index, self.client.mac, address);
+        let Ok(Some(holder)) = holder else { return false };
+        tracing::warn!("{} declined {address}: {holder} is using it", self.client.name);
+        true
+    }
+
+    pub fn status(&self) -> DhcpStatus {
+        let lease = self.machine.lease();
+        let ends = lease.filter(|lease| !lease.term.is_endless()).map(|lease| lease.term.ends());
+        DhcpStatus {
+            version: if self.client.family == Family::Ipv4 { 4 } else { 6 },
+            state: self.machine.state().into(),
+            address: lease.map(|lease| lease.address.to_string()),
+            server: lease.map(|lease| lease.server.to_string()),
+            expires: ends.and_then(Moment::by_wall_clock).map(|time| format!("{time:.0}")),
+            malformed_replies: self.malformed_replies,
+        }
+    }
+}
