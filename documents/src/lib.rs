@@ -1,6 +1,7 @@
 //! Belay's documents: parsing, validation, merging, selection and classification. No I/O happens here.
 
 mod mac;
+pub mod merge;
 pub mod model;
 mod problem;
 pub mod secrets;

@@ -3,6 +3,9 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
+use crate::Problem;
+use crate::yaml::{Node, Scalar, Style, Value};
+
 /// What stands in the place of a secret.
 pub const REDACTED: &str = "*** redacted ***";
 
@@ -43,6 +46,52 @@ impl Secrets {
         }
         masked + &text[done..]
     }
+
+    /// Masks a tree before it is written out, since quoting and indenting would disguise a secret.
+    pub fn mask_node(&self, node: &mut Node) {
+        match &mut node.value {
+            Value::Scalar(scalar) => self.mask_scalar(scalar),
+            Value::List(items) => items.iter_mut().for_each(|item| self.mask_node(item)),
+            Value::Map(entries) => entries.iter_mut().for_each(|entry| {
+                self.mask_scalar(&mut entry.key);
+                self.mask_node(&mut entry.value);
+            }),
+        }
+    }
+
+    fn mask_scalar(&self, scalar: &mut Scalar) {
+        if self.appear_in(&scalar.text) {
+            *scalar = Scalar { text: self.mask(&scalar.text), style: Style::Quoted };
+        }
+    }
+
+    pub fn mask_problem(&self, problem: Problem) -> Problem {
+        Problem {
+            field: self.mask(&problem.field),
+            message: self.mask(&problem.message),
+            fix: problem.fix.map(|fix| self.mask(&fix)),
+            position: problem.position,
+        }
+    }
+
+    /// Adds the other forms in which Belay may print each secret.
+    pub fn with_spellings(mut self) -> Self {
+        let spellings: Vec<_> = self.iter().flat_map(spellings).collect();
+        self.extend(spellings);
+        self
+    }
+}
+
+fn spellings(secret: &str) -> Vec<String> {
+    let secret = secret.trim();
+    let excerpt = crate::problem::excerpt(secret).trim_end_matches('…').to_owned();
+    let mut forms = vec![secret.into(), excerpt, secret.escape_debug().to_string()];
+    forms
+        .extend(secret.lines().map(str::trim).filter(|line| line.len() >= SHORT).map(String::from));
+    let address = secret.split('/').next().and_then(|text| text.parse::<std::net::IpAddr>().ok());
+    forms.extend(address.map(|address| address.to_string()));
+    forms.extend(secret.parse::<crate::Mac>().map(|mac| mac.to_string()));
+    forms
 }
 
 fn occurrences<'a>(secret: &'a str, text: &'a str) -> impl Iterator<Item = (usize, usize)> + 'a {
@@ -92,5 +141,17 @@ mod tests {
             assert_eq!(secrets.mask(&masked), masked);
         }
         assert_eq!(format!("{secrets:?}"), "4 secrets");
+    }
+
+    #[test]
+    fn knows_a_secret_in_its_other_spellings() {
+        let long = "x".repeat(70);
+        let secrets = ["2001:DB8:0::A/64", "00:00:5E:00:53:0A", "first line\nsecond\n", &long];
+        let secrets = Secrets::from_iter(secrets).with_spellings();
+        for form in
+            ["2001:db8::a", "00:00:5e:00:53:0a", "second", r"first line\nsecond", &long[..64]]
+        {
+            assert_eq!(secrets.mask(form), REDACTED, "{form}");
+        }
     }
 }

@@ -1,0 +1,59 @@
+//! The fields that Talos merges in a way of their own. It knows them by their Go types.
+
+use crate::yaml::Scalar;
+
+#[derive(Clone, Copy)]
+pub enum Rule {
+    /// Maps merge by key, and lists are appended.
+    Merge,
+    Replace,
+    /// Items merge with the item that has the same value for the first of these keys that they set.
+    Keyed(&'static [&'static str]),
+}
+
+pub fn rule(path: &str) -> Rule {
+    match path {
+        "machine.network.interfaces" => Rule::Keyed(&["interface", "deviceSelector"]),
+        "machine.network.interfaces.vlans" => Rule::Keyed(&["vlanId"]),
+        "cluster.apiServer.admissionControl" => Rule::Keyed(&["name"]),
+        "ExtensionServiceConfig.configFiles" => Rule::Keyed(&["mountPath"]),
+        "cluster.network.podSubnets"
+        | "cluster.network.serviceSubnets"
+        | "cluster.apiServer.auditPolicy"
+        | "KubeNetworkConfig.podSubnets"
+        | "KubeNetworkConfig.serviceSubnets"
+        | "NetworkRuleConfig.ingress"
+        | "NetworkRuleConfig.portSelector.ports"
+        | "BGPInstanceConfig.advertise"
+        | "BGPInstanceConfig.importRoutes"
+        | "BGPInstanceConfig.neighbors"
+        | "KubeAuditPolicyConfig.configuration"
+        | "KubeAuthenticationConfig.configuration"
+        | "KubeCredentialProviderConfig.configuration"
+        | "KubeStaticPodConfig.pod"
+        | "CRIBaseRuntimeSpecConfig.overrides" => Rule::Replace,
+        _ => Rule::Merge,
+    }
+}
+
+/// Talos cannot tell 0 and `""` from an omitted field, unless the field is an optional one.
+pub fn leaves_unset(path: &str, value: &Scalar) -> bool {
+    let is_zero = value.text.is_empty() || (value.text == "0" && !value.is_string());
+    let is_optional = match path.split_once('.') {
+        Some(("BondConfig", field)) => !matches!(field, "mtu" | "hardwareAddr"),
+        Some(("EthernetConfig", _)) => true,
+        _ => false,
+    };
+    is_zero && !is_optional
+}
+
+/// Whether the keys at `path` are the user's own, and not the fields of a type.
+pub fn is_free_map(path: &str) -> bool {
+    const MAPS: &str = "nodeLabels nodeAnnotations nodeTaints labels annotations taints sysctls \
+        sysfs env variables params extraArgs extraConfig auditPolicy configuration overrides pod";
+    path.split('.').any(|field| MAPS.split(' ').any(|map| map == field))
+        || matches!(
+            path,
+            "EthernetConfig.features" | "machine.registries.mirrors" | "machine.registries.config"
+        )
+}
