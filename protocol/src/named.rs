@@ -4,6 +4,26 @@ use std::marker::PhantomData;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use crate::v1::{MachineState, Verdict};
+
+impl MachineState {
+    /// As JSON spells it.
+    pub fn name(self) -> String {
+        spelling(self)
+    }
+}
+
+impl Verdict {
+    /// As JSON spells it.
+    pub fn name(self) -> String {
+        spelling(self)
+    }
+}
+
+fn spelling(value: impl Serialize) -> String {
+    serde_json::to_value(value).and_then(serde_json::from_value).unwrap_or_default()
+}
+
 pub struct Named<E>(PhantomData<E>);
 
 impl<E> Named<E> {

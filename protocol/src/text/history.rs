@@ -6,7 +6,7 @@ use crate::v1::{Outcome, Verdict};
 
 const PATHS_SHOWN: usize = 3;
 
-pub fn verdict(verdict: Verdict) -> Cell {
+fn verdict(verdict: Verdict) -> Cell {
     match verdict {
         Verdict::Applied => Tone::Good.cell("applied"),
         Verdict::Staged => Tone::Warning.cell("staged"),

@@ -9,10 +9,10 @@ mod layout;
 mod plan;
 mod status;
 
-pub use history::{history, outcome, verdict};
+pub use history::{history, outcome};
 pub use inventory::inventory;
 pub use layout::{Cell, Page, Table, Tone, escape};
-pub use plan::plan;
+pub use plan::{change, plan};
 pub use status::status;
 
 use crate::v1::RevisionId;

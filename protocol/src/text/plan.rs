@@ -34,21 +34,25 @@ fn summary(plan: &Plan, held: usize) -> Cell {
     tone.cell(sentences.join(" "))
 }
 
+/// One line: the path, and the values before and after.
+pub fn change(change: &Change) -> Cell {
+    let values = match (&change.before, &change.after) {
+        (Some(before), Some(after)) => format!(": {before} -> {after}"),
+        (Some(value), None) | (None, Some(value)) => format!(": {value}"),
+        (None, None) => String::new(),
+    };
+    let name = match change.name.as_str() {
+        "" => String::new(),
+        name => format!(" ({name})"),
+    };
+    signed(change.action(), &format!("{}{name}{values}", change.path))
+}
+
 pub(super) fn changes<'a>(changes: impl IntoIterator<Item = &'a Change>) -> Table {
     let mut table = Table::default();
-    for change in changes {
-        let values = match (&change.before, &change.after) {
-            (Some(before), Some(after)) => format!(": {before} -> {after}"),
-            (Some(value), None) | (None, Some(value)) => format!(": {value}"),
-            (None, None) => String::new(),
-        };
-        let name = match change.name.as_str() {
-            "" => String::new(),
-            name => format!(" ({name})"),
-        };
-        let line = signed(change.action(), &format!("{}{name}{values}", change.path));
-        table.row([line, class(change.class())]);
-        if let Some(reason) = &change.reason {
+    for one in changes {
+        table.row([change(one), class(one.class())]);
+        if let Some(reason) = &one.reason {
             table.note(Tone::Faint.cell(reason));
         }
     }

@@ -1,0 +1,51 @@
+//! Finds the operator's credentials and connects.
+
+use std::env;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use belay_protocol::tls::ClientTls;
+use belay_protocol::v1::operator_client::OperatorClient;
+use belay_protocol::{MAX_MESSAGE_BYTES, dial};
+use tonic::transport::Channel;
+
+use super::{Context, Failure, Result};
+use crate::operator_config::{FILE_NAME, OperatorConfig};
+
+const DIAL_PATIENCE: Duration = Duration::from_secs(10);
+
+pub type Client = OperatorClient<Channel>;
+
+impl Context {
+    pub(super) async fn connect(&self) -> Result<Client> {
+        let path = self.config.clone().map_or_else(default_config, Ok)?;
+        let config = OperatorConfig::load(&path).map_err(Failure::BadInput)?;
+        let in_file =
+            |why: &dyn std::error::Error| Failure::BadInput(format!("{}: {why}", path.display()));
+        let url = match &self.controller {
+            Some(url) => url.clone(),
+            None => config.controller.parse().map_err(|why| in_file(&why))?,
+        };
+        let tls =
+            ClientTls::mutual(&config.ca, &config.credentials()).map_err(|why| in_file(&why))?;
+        let connection = dial::connect(&[url], &tls, DIAL_PATIENCE).await.map_err(|error| {
+            Failure::Disconnected(format!(
+                "{error}; is the controller running there? --controller names another"
+            ))
+        })?;
+        Ok(OperatorClient::new(connection.channel).max_decoding_message_size(MAX_MESSAGE_BYTES))
+    }
+}
+
+fn default_config() -> Result<PathBuf> {
+    let own = env::var_os("XDG_CONFIG_HOME").filter(|folder| !folder.is_empty()).map(PathBuf::from);
+    let own = own.or_else(|| Some(env::home_dir()?.join(".config")));
+    let folders =
+        own.map(|own| own.join("belay")).into_iter().chain(["/var/lib/belay-controller".into()]);
+    folders.map(|folder| folder.join(FILE_NAME)).find(|path| path.exists()).ok_or_else(|| {
+        Failure::BadInput(format!(
+            "no credentials found; pass --config with the {FILE_NAME} from the controller's data \
+             folder, or copy that file to ~/.config/belay/"
+        ))
+    })
+}

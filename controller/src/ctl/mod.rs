@@ -1,0 +1,141 @@
+//! `belayctl`: the operator's command line.
+
+mod change;
+mod client;
+mod edit;
+mod failure;
+mod machine;
+mod show;
+mod wait;
+
+use std::io::{self, IsTerminal, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use belay_protocol::dial::ControllerUrl;
+use belay_protocol::output::{self, Format};
+use belay_protocol::text::escape;
+use belay_protocol::v1;
+use clap::{Args, Parser, Subcommand};
+use serde::Serialize;
+
+use self::failure::{Failure, Result};
+
+/// Approves and configures the hosts of a Belay controller
+#[derive(Parser)]
+#[command(name = "belayctl", version)]
+#[command(
+    after_help = "Exit status: 0 done, 1 failed or rolled back, 2 bad input with nothing changed."
+)]
+struct Arguments {
+    #[command(flatten)]
+    context: Context,
+    #[command(subcommand)]
+    command: Command,
+}
+
+/// The options that every command takes.
+#[derive(Args)]
+#[command(next_help_heading = "Global options")]
+struct Context {
+    /// The belayctl.yaml that the controller wrote
+    /// [default: ~/.config/belay/belayctl.yaml, then /var/lib/belay-controller/belayctl.yaml]
+    #[arg(long, global = true, value_name = "FILE", env = "BELAYCTL_CONFIG")]
+    config: Option<PathBuf>,
+    /// The controller's URL, in place of the one in that file
+    #[arg(long, global = true, value_name = "URL", env = "BELAYCTL_CONTROLLER")]
+    controller: Option<ControllerUrl>,
+    /// How to print the result
+    #[arg(short, long, global = true, value_name = "FORMAT", default_value = "table")]
+    output: Format,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Join tokens, with which hosts enrol
+    #[command(subcommand)]
+    Token(TokenCommand),
+    /// List, approve and change machines
+    #[command(subcommand)]
+    Machine(Box<machine::Command>),
+}
+
+#[derive(Subcommand)]
+enum TokenCommand {
+    /// Print a new join token. Any number of hosts can use it until it expires
+    Create {
+        /// How long it lasts [default: 24h]
+        #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+        ttl: Option<Duration>,
+    },
+}
+
+pub fn main() -> ExitCode {
+    let Arguments { context, command } = Arguments::parse();
+    belay_protocol::log::init();
+    let result = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+        Ok(runtime) => {
+            let result = runtime.block_on(run(&context, command));
+            // A name look-up that has been given up on may still be running.
+            runtime.shutdown_background();
+            result
+        }
+        Err(error) => Err(Failure::Failed(error.to_string())),
+    };
+    result.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+}
+
+async fn run(context: &Context, command: Command) -> Result<()> {
+    match command {
+        Command::Token(TokenCommand::Create { ttl }) => {
+            let request = v1::CreateTokenRequest { ttl_ms: ttl.map(milliseconds) };
+            let created = context.connect().await?.create_token(request).await?.into_inner();
+            context.print(&created, || created.token.clone())
+        }
+        Command::Machine(command) => machine::run(context, *command).await,
+    }
+}
+
+impl Context {
+    fn print(&self, value: &impl Serialize, table: impl FnOnce() -> String) -> Result<()> {
+        output::try_print(self.output, value, table)
+            .map_err(|error| Failure::Failed(format!("cannot write to standard output: {error}")))
+    }
+}
+
+/// Tells the person, on standard error, where it cannot spoil JSON.
+fn note(text: &str) {
+    for line in text.lines() {
+        let _ = writeln!(io::stderr(), "{}", escape(line));
+    }
+}
+
+/// Whether there is a person to ask. Scripts are never asked.
+fn should_ask(yes: bool) -> bool {
+    !yes && io::stdin().is_terminal() && io::stderr().is_terminal()
+}
+
+fn ask(question: &str) -> Result<()> {
+    let _ = write!(io::stderr(), "{} [y/N] ", escape(question));
+    let mut answer = String::new();
+    let _ = io::stdin().read_line(&mut answer);
+    match answer.trim().to_ascii_lowercase().as_str() {
+        "y" | "yes" => Ok(()),
+        _ => Err(Failure::Failed("cancelled; nothing was changed".into())),
+    }
+}
+
+fn milliseconds(time: Duration) -> u64 {
+    time.as_millis().try_into().unwrap_or(u64::MAX)
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn the_command_line_is_consistent() {
+        super::Arguments::command().debug_assert();
+    }
+}

@@ -1,0 +1,83 @@
+//! The calls that hosts make.
+
+use std::time::Duration;
+
+use belay_protocol::v1::agent_message::Body as Up;
+use belay_protocol::v1::{self, agent_server::Agent, enrolment_server::Enrolment};
+use tokio_stream::StreamExt;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::codegen::BoxStream;
+use tonic::{Request, Response, Status, Streaming};
+
+use super::{Api, claim};
+use crate::service::{Service, SessionId};
+
+const HELLO_PATIENCE: Duration = Duration::from_secs(30);
+
+#[tonic::async_trait]
+impl Enrolment for Api {
+    async fn enrol(
+        &self,
+        request: Request<v1::EnrolRequest>,
+    ) -> Result<Response<v1::EnrolResponse>, Status> {
+        Ok(Response::new(self.0.run(|service| service.enrol(request.into_inner())).await?))
+    }
+}
+
+#[tonic::async_trait]
+impl Agent for Api {
+    type SessionStream = BoxStream<v1::ControllerMessage>;
+
+    async fn session(
+        &self,
+        request: Request<Streaming<v1::AgentMessage>>,
+    ) -> Result<Response<Self::SessionStream>, Status> {
+        let claim = claim(&request)?;
+        let host = self.0.run(move |service| service.host(&claim)).await?;
+        let mut incoming = request.into_inner();
+        let first = tokio::time::timeout(HELLO_PATIENCE, incoming.message()).await;
+        let Ok(Ok(Some(v1::AgentMessage { body: Some(Up::Hello(hello)) }))) = first else {
+            return Err(Status::invalid_argument("a session opens with Hello"));
+        };
+        // In a task, so that a session whose call is cancelled half way is still closed.
+        let service = self.0.clone();
+        let opened = tokio::spawn(async move {
+            let (id, outgoing) = service.run(|service| service.connect(host, hello)).await?;
+            tokio::spawn(listen(service, id, incoming));
+            Ok::<_, Status>(outgoing)
+        });
+        let outgoing = opened.await.map_err(|error| Status::internal(error.to_string()))??;
+        let messages = ReceiverStream::new(outgoing)
+            .map(|down| Ok(v1::ControllerMessage { body: Some(down?) }));
+        Ok(Response::new(Box::pin(messages)))
+    }
+
+    async fn check(
+        &self,
+        request: Request<v1::CheckRequest>,
+    ) -> Result<Response<v1::CheckResponse>, Status> {
+        let claim = claim(&request)?;
+        self.0.run(move |service| service.host(&claim)).await?;
+        Ok(Response::new(v1::CheckResponse {}))
+    }
+}
+
+/// Takes one message at a time, so that no host can queue up work.
+async fn listen(service: Service, id: SessionId, mut incoming: Streaming<v1::AgentMessage>) {
+    let mut handled = Ok(());
+    while handled.is_ok()
+        && let Ok(Some(message)) = incoming.message().await
+    {
+        let id = id.clone();
+        handled = service
+            .run(move |service| match message.body {
+                Some(Up::Report(report)) => service.report(&id, report),
+                Some(Up::Reply(reply)) => service.reply(&id, reply),
+                Some(Up::Hello(_)) | None => Ok(()),
+            })
+            .await;
+    }
+    if let Err(error) = service.run(move |service| service.disconnect(&id, handled.err())).await {
+        tracing::error!("{error}");
+    }
+}

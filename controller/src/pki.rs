@@ -1,0 +1,124 @@
+//! The certificate authority, and who a certificate says its holder is.
+
+use std::time::Duration;
+
+use belay_protocol::tls::{CONTROLLER_NAME, Credentials, Fingerprint};
+use rcgen::{
+    BasicConstraints, CertificateParams, CertificateSigningRequestParams, DistinguishedName,
+    DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose, PublicKeyData,
+};
+use ring::rand::{SecureRandom, SystemRandom};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+
+use crate::error::{Error, Result};
+
+const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+/// Access ends when the database says so, not when a certificate runs out.
+const LIFETIME_DAYS: u32 = 3650;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Host,
+    Operator,
+}
+
+impl Role {
+    fn as_str(self) -> &'static str {
+        match self {
+            Self::Host => "host",
+            Self::Operator => "operator",
+        }
+    }
+}
+
+/// What a certificate claims. The database decides whether it still holds.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Claim {
+    pub role: Role,
+    /// The fingerprint of the public key.
+    pub key: String,
+}
+
+impl Claim {
+    /// Reads a certificate that a TLS handshake has verified.
+    pub fn of(certificate: &[u8]) -> Option<Self> {
+        let (_, parsed) = x509_parser::parse_x509_certificate(certificate).ok()?;
+        let unit = parsed.subject().iter_organizational_unit().next()?.as_str().ok()?;
+        Some(Self {
+            role: [Role::Host, Role::Operator].into_iter().find(|role| role.as_str() == unit)?,
+            key: Fingerprint::of(parsed.public_key().raw).to_string(),
+        })
+    }
+}
+
+/// The public key of a signing request, whose sender has proved to hold the private one.
+pub fn requested_key(csr: &str) -> Result<rcgen::PublicKey> {
+    let request = CertificateSigningRequestParams::from_pem(csr);
+    Ok(request.map_err(|error| Error::invalid("csr", error))?.public_key)
+}
+
+pub fn fingerprint(key: &impl PublicKeyData) -> String {
+    Fingerprint::of(&key.subject_public_key_info()).to_string()
+}
+
+pub fn random<const N: usize>() -> Result<[u8; N]> {
+    let mut bytes = [0; N];
+    SystemRandom::new().fill(&mut bytes).map_err(|_| Error::internal("no random numbers"))?;
+    Ok(bytes)
+}
+
+pub struct Authority {
+    issuer: Issuer<'static, KeyPair>,
+    pub pem: String,
+    pub der: CertificateDer<'static>,
+}
+
+impl Authority {
+    pub fn generate() -> Result<Credentials> {
+        let key = KeyPair::generate()?;
+        let mut params = params("authority", "Belay CA");
+        params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+        params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
+        Ok(Credentials { certificate: params.self_signed(&key)?.pem(), key: key.serialize_pem() })
+    }
+
+    pub fn load(Credentials { certificate, key }: Credentials) -> Result<Self> {
+        let der =
+            CertificateDer::from_pem_slice(certificate.as_bytes()).map_err(Error::internal)?;
+        Ok(Self {
+            issuer: Issuer::from_ca_cert_der(&der, KeyPair::from_pem(&key)?)?,
+            pem: certificate,
+            der,
+        })
+    }
+
+    /// A client certificate. Nothing in it comes from the client but the key.
+    pub fn certify(&self, role: Role, name: &str, key: &impl PublicKeyData) -> Result<String> {
+        let mut params = params(role.as_str(), name);
+        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
+        Ok(params.signed_by(key, &self.issuer)?.pem())
+    }
+
+    /// A new server key, and a chain that ends with the CA for hosts that know only its fingerprint.
+    pub fn server_credentials(&self) -> Result<Credentials> {
+        let key = KeyPair::generate()?;
+        let mut params = params("controller", CONTROLLER_NAME);
+        params.subject_alt_names = vec![rcgen::SanType::DnsName(CONTROLLER_NAME.try_into()?)];
+        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+        let certificate = params.signed_by(&key, &self.issuer)?.pem() + &self.pem;
+        Ok(Credentials { certificate, key: key.serialize_pem() })
+    }
+}
+
+fn params(unit: &str, name: &str) -> CertificateParams {
+    let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
+    let mut params = CertificateParams::default();
+    params.not_before = rcgen::date_time_ymd(1970, 1, 1) + now.saturating_sub(DAY);
+    params.not_after = params.not_before + DAY * LIFETIME_DAYS;
+    params.distinguished_name = DistinguishedName::new();
+    params.distinguished_name.push(DnType::OrganizationalUnitName, unit);
+    params.distinguished_name.push(DnType::CommonName, name);
+    params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+    params
+}

@@ -1,0 +1,17 @@
+version: v1alpha1
+machine:
+  network:
+    interfaces:
+      - interface: bond0
+        bond:
+          mode: 802.3ad
+          miimon: 100
+          deviceSelectors:
+            - permanentAddr: 00:00:5e:00:53:0a
+            - permanentAddr: 00:00:5e:00:53:0b
+        addresses:
+          - 192.0.2.10/24
+          - 2001:db8::10/64
+        routes:
+          - network: 0.0.0.0/0
+            gateway: 192.0.2.1

@@ -1,0 +1,4 @@
+version: v1alpha1
+machine:
+  install:
+    disk: /dev/sda

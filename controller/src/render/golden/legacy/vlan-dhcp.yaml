@@ -1,0 +1,9 @@
+version: v1alpha1
+machine:
+  network:
+    interfaces:
+      - deviceSelector:
+          permanentAddr: 00:00:5e:00:53:0a
+        vlans:
+          - vlanId: 4094
+            dhcp: true

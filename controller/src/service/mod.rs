@@ -1,0 +1,110 @@
+//! The controller's rules, free of any transport.
+//!
+//! Methods block on the database, so async code calls them through [`Service::run`]. A change is
+//! stored before a host or a watcher hears of it.
+
+mod access;
+mod changes;
+mod history;
+mod ledger;
+mod machines;
+mod reports;
+mod sessions;
+#[cfg(test)]
+pub mod tests;
+mod view;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use jiff::Timestamp;
+use tokio::sync::broadcast;
+
+pub use self::access::{Host, Operator};
+pub use self::changes::Change;
+use self::sessions::Session;
+pub use self::sessions::SessionId;
+use crate::error::{Error, Result};
+use crate::pki::Authority;
+use crate::store::{Durability, Store};
+
+#[derive(Clone)]
+pub struct Service(Arc<Shared>);
+
+struct Shared {
+    authority: Authority,
+    state: Mutex<State>,
+}
+
+/// One lock covers both, so that what a host is sent always matches what is stored.
+struct State {
+    store: Store,
+    /// By machine ID.
+    sessions: HashMap<String, Session>,
+    /// Numbers sessions and questions.
+    serial: u64,
+    changed: broadcast::Sender<String>,
+}
+
+impl Service {
+    /// Makes the CA if the store has none.
+    pub fn new(mut store: Store) -> Result<Self> {
+        let credentials = store.write(Durability::Now, |db| match db.setting("authority")? {
+            Some(credentials) => Ok(credentials),
+            None => {
+                let credentials = Authority::generate()?;
+                db.set_setting("authority", &credentials)?;
+                Ok(credentials)
+            }
+        })?;
+        let changed = broadcast::Sender::new(1024);
+        let state = Mutex::new(State { store, sessions: HashMap::new(), serial: 0, changed });
+        Ok(Self(Arc::new(Shared { authority: Authority::load(credentials)?, state })))
+    }
+
+    pub fn authority(&self) -> &Authority {
+        &self.0.authority
+    }
+
+    /// Records the URL that this start listens on, and returns that of the start before.
+    pub fn replace_local_url(&self, url: &str) -> Result<Option<String>> {
+        self.state().store.write(Durability::Now, |db| {
+            let earlier = db.setting("localUrl")?;
+            db.set_setting("localUrl", &url)?;
+            Ok(earlier)
+        })
+    }
+
+    pub async fn run<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let service = self.clone();
+        tokio::task::spawn_blocking(move || work(&service)).await.map_err(Error::internal)?
+    }
+
+    /// The ID of each machine that changes from now on. A receiver that lags must read afresh.
+    pub fn subscribe(&self) -> broadcast::Receiver<String> {
+        self.state().changed.subscribe()
+    }
+
+    /// A panic rolls its transaction back, so the state is sound even then.
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl State {
+    fn announce(&self, id: &str) {
+        let _ = self.changed.send(id.to_owned());
+    }
+
+    fn next_serial(&mut self) -> u64 {
+        self.serial += 1;
+        self.serial
+    }
+}
+
+fn rfc3339(time: Timestamp) -> String {
+    format!("{time:.0}")
+}
