@@ -1,1 +1,3 @@
+//! The real binaries in network namespaces.
 
+mod rig;

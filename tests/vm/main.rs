@@ -1,1 +1,3 @@
+//! The real binaries under a stock kernel in QEMU. Each test's body goes inside `guest::run`.
 
+mod rig;

@@ -1,0 +1,53 @@
+//! Finds the binaries under test. Their paths stay private, so tests can only run them in a host.
+
+use std::collections::BTreeSet;
+use std::env;
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::{Mutex, PoisonError};
+
+/// Names a folder of binaries to use as they are.
+pub const PREBUILT: &str = "BELAY_TEST_BINARIES";
+
+pub fn agent() -> PathBuf {
+    built("belay-agent").join("belay")
+}
+
+pub fn controller(name: &str) -> PathBuf {
+    built("belay-controller").join(name)
+}
+
+/// The folder with all of them.
+pub fn all() -> PathBuf {
+    built("belay-agent");
+    built("belay-controller")
+}
+
+/// Cargo does not build one package's binaries for another's tests, so stale ones would be tested.
+fn built(package: &'static str) -> PathBuf {
+    static BUILT: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
+
+    if let Some(folder) = env::var_os(PREBUILT) {
+        return folder.into();
+    }
+    let test = env::current_exe().unwrap();
+    let folder = test.ancestors().nth(2).expect("tests run from target/PROFILE/deps");
+    let mut built = BUILT.lock().unwrap_or_else(PoisonError::into_inner);
+    if !built.contains(package) {
+        let profile = folder.file_name().filter(|name| *name != "debug").unwrap_or("dev".as_ref());
+        let mut cargo = Command::new(env!("CARGO"));
+        cargo.args(["build", "--quiet", "--package", package, "--profile"]).arg(profile);
+        // Build scripts watch what cargo sets for this test, and would run again.
+        for (name, _) in env::vars_os() {
+            let prefixes = ["CARGO_PKG_", "CARGO_MANIFEST_"];
+            if prefixes.iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
+                cargo.env_remove(name);
+            }
+        }
+        let output = cargo.output().expect("cargo runs");
+        let errors = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.success(), "cannot build {package}:\n{errors}");
+        built.insert(package);
+    }
+    folder.into()
+}

@@ -1,0 +1,91 @@
+//! A real controller, and agents that have joined it.
+
+use std::net::{SocketAddr, TcpStream};
+use std::time::Duration;
+
+use serde_json::Value;
+
+use crate::{Cmd, Host, Process, binaries, eventually, wait_for};
+
+const DATA_DIR: &str = "/var/lib/belay-controller";
+
+pub struct Controller {
+    pub process: Process,
+    pub host: Host,
+    listen: SocketAddr,
+}
+
+pub struct Agent {
+    /// The machine's ID at the controller.
+    pub id: String,
+    pub process: Process,
+}
+
+impl Controller {
+    /// Listens on an address that `host` has, such as `192.0.2.1:7443`. A later controller on the
+    /// same host finds this one's data.
+    #[track_caller]
+    pub fn start(host: &Host, listen: &str) -> Self {
+        Self::start_with(host, listen, |command| command)
+    }
+
+    /// Like [`Controller::start`], with more arguments or variables.
+    #[track_caller]
+    pub fn start_with(host: &Host, listen: &str, adjust: impl FnOnce(Cmd) -> Cmd) -> Self {
+        let command = Cmd::new(host, binaries::controller("belay-controller"))
+            .args(&format!("--listen {listen} --data-dir"))
+            .arg(host.path(DATA_DIR));
+        let (mut process, listen) = (adjust(command).spawn(), listen.parse().unwrap());
+        eventually("the controller listens", || {
+            assert!(process.is_running(), "the controller stopped");
+            host.path(DATA_DIR).join("belayctl.yaml").exists()
+                && host
+                    .inside(|| TcpStream::connect_timeout(&listen, Duration::from_secs(1)))
+                    .is_ok()
+        });
+        Self { process, host: host.clone(), listen }
+    }
+
+    pub fn url(&self) -> String {
+        format!("https://{}", self.listen)
+    }
+
+    /// `belayctl` on the controller's host, with the operator's credentials.
+    pub fn ctl(&self, args: &str) -> Cmd {
+        let config = self.host.path(DATA_DIR).join("belayctl.yaml");
+        self.host.belayctl("--config").arg(config).args(args)
+    }
+
+    #[track_caller]
+    pub fn token(&self) -> String {
+        self.ctl("token create").ok().trim().into()
+    }
+
+    /// `belayctl machine show`.
+    #[track_caller]
+    pub fn machine(&self, id: &str) -> Value {
+        self.ctl(&format!("machine show {id} -o json")).json()
+    }
+
+    /// Starts the daemon on `host` with a new token, and waits until the machine is pending.
+    #[track_caller]
+    pub fn join(&self, host: &Host) -> Agent {
+        let run = host.belay(&format!("run --controller {} --token {}", self.url(), self.token()));
+        let process = host.start_daemon(run);
+        let id = wait_for("the agent is connected", || {
+            let controller = &host.status()["controller"];
+            controller["machineId"]
+                .as_str()
+                .filter(|_| controller["connected"] == true)
+                .map(Into::into)
+        });
+        Agent { id, process }
+    }
+}
+
+impl Host {
+    /// `belayctl` without credentials.
+    pub fn belayctl(&self, args: &str) -> Cmd {
+        Cmd::new(self, binaries::controller("belayctl")).args(args)
+    }
+}

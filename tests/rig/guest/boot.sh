@@ -1,0 +1,28 @@
+#!/bin/bash
+# The guest's first process: brings up the hardware, then runs each test that it is asked for.
+set -eu
+
+{
+    read -r tests
+    read -r BELAY_TEST_BINARIES
+    read -r folder
+    read -r PATH
+    mapfile -t variables
+} </belay-shared/settings
+export BELAY_TEST_BINARIES PATH=$PATH:/usr/sbin:/sbin HOME=/root TMPDIR=/belay-tmp
+
+ln -s /proc/self/fd /dev/fd
+ln -s fd/0 /dev/stdin
+modprobe -a virtio_console virtio_net e1000e virtio_blk nvme ahci virtio_scsi sd_mod
+/lib/systemd/systemd-udevd --daemon
+udevadm trigger --action=add --subsystem-match=block --settle
+
+cd "$folder"
+exec 3<>"$(echo /dev/vport*)"
+echo "@exit 0" >&3
+while read -r boot test <&3; do
+    code=0
+    env "${variables[@]}" BELAY_TEST_BOOT="$boot" \
+        "$tests" --exact "$test" --include-ignored --nocapture <&3 >&3 2>&3 || code=$?
+    printf '\n@exit %s\n' "$code" >&3
+done

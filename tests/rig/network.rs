@@ -1,0 +1,149 @@
+//! Cables between hosts, and the kernel's state as iproute2 sees it.
+
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::process::Command;
+
+use nix::errno::Errno;
+use nix::sys::socket::{
+    AddressFamily, MsgFlags, NetlinkAddr, SockFlag, SockProtocol, SockType, bind, recv, socket,
+};
+use serde_json::Value;
+
+use crate::Host;
+
+/// Joins two hosts by a veth pair, and brings both ends up.
+#[track_caller]
+pub fn cable((a, a_link): (&Host, &str), (b, b_link): (&Host, &str)) {
+    let (a_pid, b_pid) = (a.pid(), b.pid());
+    // Only the network namespace is entered, since the two numbers are this machine's.
+    let status = Command::new("nsenter")
+        .args(format!("--net --target {a_pid} ip link add {a_link} type veth").split(' '))
+        .args(format!("peer name {b_link} netns {b_pid}").split(' '))
+        .status();
+    assert!(status.unwrap().success(), "cannot cable {a_link} to {b_link}");
+    for (host, link) in [(a, a_link), (b, b_link)] {
+        host.note_veth();
+        host.ip(&format!("link set {link} up"));
+    }
+}
+
+impl Host {
+    /// A host with a bridge `br0` that has `address`, such as `192.0.2.1/24`.
+    pub fn switch(name: &str, address: &str) -> Self {
+        let switch = Self::new(name);
+        // Without an address of its own, a bridge changes it as ports are added.
+        switch.ip("link add br0 address 02:00:00:00:00:fe up type bridge");
+        switch.ip(&format!("address add {address} dev br0"));
+        switch
+    }
+
+    /// Cables `link` to a port on a [`Host::switch`], and gives that port's name.
+    #[track_caller]
+    pub fn plug(&self, link: &str, switch: &Host) -> String {
+        let port = format!("port{:08x}", fastrand::u32(..));
+        cable((self, link), (switch, &port));
+        switch.ip(&format!("link set {port} master br0"));
+        port
+    }
+
+    /// Runs `ip`, which must succeed.
+    #[track_caller]
+    pub fn ip(&self, args: &str) -> String {
+        self.command("ip").args(args).ok()
+    }
+
+    /// The list that `ip -j -d` prints.
+    #[track_caller]
+    pub fn ip_json(&self, args: &str) -> Vec<Value> {
+        serde_json::from_value(self.command("ip -j -d").args(args).json()).unwrap()
+    }
+
+    /// One link with its addresses, as `ip -j -d address` prints it.
+    #[track_caller]
+    pub fn link(&self, name: &str) -> Value {
+        self.ip_json(&format!("address show dev {name}")).remove(0)
+    }
+
+    /// A link's addresses with their prefix lengths, sorted, without the link-local ones.
+    #[track_caller]
+    pub fn addresses(&self, link: &str) -> Vec<String> {
+        let link = self.link(link);
+        let all = link["addr_info"].as_array().into_iter().flatten();
+        let mut addresses: Vec<_> = all
+            .filter(|address| address["scope"] != "link")
+            .map(|address| format!("{}/{}", text(&address["local"]), address["prefixlen"]))
+            .collect();
+        addresses.sort();
+        addresses
+    }
+
+    /// Sends one ping.
+    pub fn reaches(&self, address: &str) -> bool {
+        self.command("ping -n -c 1 -W 1").arg(address).run().code == 0
+    }
+
+    /// Does what a reboot would: a new boot ID, an empty `/run` under the prefix, `eth*` links down
+    /// and bare, and no other links, routes or rules. Stop the host's daemons first.
+    #[track_caller]
+    pub fn reboot(&self) {
+        self.new_boot_id();
+        let _ = std::fs::remove_dir_all(self.path("/run"));
+        for link in self.ip_json("link show") {
+            match text(&link["ifname"]) {
+                "lo" => {}
+                name if name.starts_with("eth") && link["linkinfo"]["info_kind"] != "vlan" => {
+                    let reset = format!("ip link set {name} down nomaster mtu 1500 alias");
+                    self.command(&reset).arg("").ok();
+                    self.ip(&format!("address flush dev {name}"));
+                }
+                // It may have gone with its parent.
+                name => drop(self.command("ip link delete").arg(name).run()),
+            }
+        }
+        for family in ["-4", "-6"] {
+            self.ip(&format!("{family} route flush table all type blackhole"));
+            for rule in self.ip_json(&format!("{family} rule show")) {
+                if !matches!(rule["priority"].as_u64(), Some(0 | 32766 | 32767)) {
+                    self.ip(&format!("{family} rule delete priority {}", rule["priority"]));
+                }
+            }
+        }
+    }
+
+    /// Starts to record changes to links, addresses, routes and rules, whoever makes them.
+    pub fn watch(&self) -> Events {
+        const LINK_ADDRESS_ROUTE_RULE: u32 = 0x1 | 0x10 | 0x40 | 0x80 | 0x100 | 0x400 | 0x40000;
+        let (family, protocol) = (AddressFamily::Netlink, SockProtocol::NetlinkRoute);
+        let socket = self
+            .inside(|| socket(family, SockType::Raw, SockFlag::SOCK_CLOEXEC, protocol).unwrap());
+        bind(socket.as_raw_fd(), &NetlinkAddr::new(0, LINK_ADDRESS_ROUTE_RULE)).unwrap();
+        Events { host: self.clone(), socket }
+    }
+}
+
+pub struct Events {
+    host: Host,
+    socket: OwnedFd,
+}
+
+impl Events {
+    /// The events since the last call, a line each as `ip monitor` prints them. Those for IPv6
+    /// link-local addresses are left out, since the kernel makes them in its own time.
+    pub fn take(&self) -> Vec<String> {
+        let (mut messages, mut buffer) = (Vec::new(), vec![0; 1 << 16]);
+        loop {
+            match recv(self.socket.as_raw_fd(), &mut buffer, MsgFlags::MSG_DONTWAIT) {
+                Ok(length) => messages.extend(&buffer[..length]),
+                Err(Errno::EAGAIN) => break,
+                Err(error) => panic!("events were lost: {error}"),
+            }
+        }
+        let lines = self.host.command("ip -o monitor file /dev/stdin").stdin(messages).ok();
+        let lines = lines.lines().filter(|line| !line.contains("fe80::"));
+        lines.map(Into::into).collect()
+    }
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap()
+}
