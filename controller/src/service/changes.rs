@@ -42,7 +42,12 @@ impl Draft {
         let seen = machine.status.as_ref().map_or(0, |status| status.controller_generation);
         let digest = Fingerprint::of(&serde_json::to_vec(&layers).map_err(Error::internal)?);
         let revision = Revision {
-            generation: machine.latest.unwrap_or(0).max(seen).saturating_add(1),
+            generation: machine
+                .latest
+                .max(machine.current)
+                .unwrap_or(0)
+                .max(seen)
+                .saturating_add(1),
             time: Timestamp::now(),
             command: command.into(),
             requested_by: by.into(),

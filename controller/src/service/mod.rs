@@ -5,6 +5,7 @@
 
 mod access;
 mod changes;
+mod fallback;
 mod history;
 mod ledger;
 mod machines;
@@ -57,6 +58,7 @@ impl Service {
                 Ok(credentials)
             }
         })?;
+        store.checkpoint()?;
         let changed = broadcast::Sender::new(1024);
         let state = Mutex::new(State { store, sessions: HashMap::new(), serial: 0, changed });
         Ok(Self(Arc::new(Shared { authority: Authority::load(credentials)?, state })))

@@ -8,7 +8,7 @@ use tracing::info;
 
 use super::changes::Draft;
 use super::sessions::SessionId;
-use super::{Service, access, ledger, rfc3339, view};
+use super::{Service, access, fallback, ledger, rfc3339, view};
 use crate::error::Result;
 use crate::store::{Db, Durability, Machine, Received, Standing};
 
@@ -93,6 +93,13 @@ fn settle(db: Db, machine: &mut Machine, outcome: &Outcome) -> Result<Option<u64
     machine.spec = current.map(|current| current.spec.clone()).unwrap_or_default();
     if generation == machine.latest {
         machine.outcome = Some(Outcome { changes: Vec::new(), ..outcome.clone() });
+        let abandoned: Vec<_> = (revisions.iter().zip(&before))
+            .filter(|(new, old)| (old.standing, new.standing) == (Standing::Held, Standing::Failed))
+            .map(|(new, _)| new)
+            .collect();
+        if !abandoned.is_empty() {
+            fallback::record(db, machine, &abandoned)?;
+        }
     }
     Ok(generation)
 }

@@ -235,5 +235,9 @@ fn due(machine: &Machine) -> Option<u64> {
     let current = machine.current.filter(|_| machine.state == MachineState::Approved)?;
     let seen = status.controller_generation;
     // After a failure the host is back on `current` by itself, unless it has lost its state.
-    (current > seen || (current == seen && machine.current == machine.latest)).then_some(current)
+    let needed = match machine.latest {
+        Some(failed) if failed != current => seen < current.min(failed),
+        _ => seen <= current,
+    };
+    needed.then_some(current)
 }

@@ -12,7 +12,7 @@ use tokio::sync::mpsc;
 
 use super::*;
 use crate::pki::Claim;
-use crate::spec::tests::{NIC, edit, inventory};
+use crate::spec::tests::{NIC, OTHER_NIC, edit, inventory};
 
 pub struct Fixture {
     pub service: Service,
@@ -223,6 +223,33 @@ fn a_failed_change_is_kept_in_history_and_left_out_of_the_next() {
             ["1 applied", &format!("2 {}", verdict.name()), "3 applied"]
         );
     }
+}
+
+#[test]
+fn a_failed_boot_drops_what_was_held_and_keeps_what_went_live_meanwhile() {
+    let fixture = Fixture::new();
+    let mut host = fixture.running_host();
+    let alias =
+        v1::Change { path: "LinkAliasConfig.selector".into(), held: true, ..Default::default() };
+    for fields in [json!({"nics": [OTHER_NIC]}), json!({"dnsServers": ["192.0.2.53"]})] {
+        fixture.set(&host, fields);
+        let generation = host.revision().unwrap().generation;
+        let applied = host.outcome(generation, Verdict::Applied);
+        host.report(vec![v1::Outcome {
+            changes: vec![alias.clone()],
+            reboot_required: true,
+            ..applied
+        }]);
+    }
+    let failed = v1::Outcome { at_boot: true, ..host.outcome(3, Verdict::RolledBack) };
+    host.report(vec![failed]);
+    host.connect();
+    assert_eq!(host.revision(), None);
+    assert_eq!(fixture.service.machine(&host.id).unwrap().condition.unwrap(), "rolled-back");
+
+    fixture.set(&host, json!({"gateway": "192.0.2.1"}));
+    let documents = host.answer(Verdict::Applied).documents;
+    assert!(documents.contains(NIC) && documents.contains("192.0.2.53"), "{documents}");
 }
 
 #[test]

@@ -82,6 +82,11 @@ impl Store {
         open().map_err(|source| OpenError::Sqlite { path: path.into(), source })
     }
 
+    /// Moves all that is in the write-ahead log into the file itself.
+    pub fn checkpoint(&self) -> Result<()> {
+        Ok(self.0.query_row("PRAGMA wal_checkpoint", [], |_| Ok(()))?)
+    }
+
     pub fn read(&self) -> Db<'_> {
         Db(&self.0)
     }
