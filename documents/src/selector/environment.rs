@@ -41,7 +41,7 @@ const LINK: &[Field<LinkFacts>] = &[
     ("duplex", |it| Value::Int(it.duplex.into())),
     ("speed_megabits", |it| Value::Int(it.speed_megabits.unwrap_or(0).into())),
     ("link_state", |it| it.carrier.into()),
-    ("hardware_addr", |it| it.hardware_addr.clone().into()),
+    ("hardware_addr", |it| it.own_hardware_addr().to_vec().into()),
     ("permanent_addr", |it| it.permanent_addr.clone().into()),
     ("broadcast_addr", |it| it.broadcast_addr.clone().into()),
     ("alt_names", |it| it.alt_names.clone().into()),

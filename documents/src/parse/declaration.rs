@@ -1,0 +1,118 @@
+//! The `network:` dialect.
+
+use std::collections::{HashMap, HashSet};
+
+use super::reader::{Field, Fields};
+use crate::model::{Declaration, Persist};
+use crate::problem::excerpt;
+use crate::yaml::Entry;
+
+const PERSIST: [(&str, Persist); 3] =
+    [("networkd", Persist::Networkd), ("netplan", Persist::Netplan), ("auto", Persist::Auto)];
+
+pub(super) fn is_one(document: &Field) -> bool {
+    document.node.get("network").is_some() && document.node.get("kind").is_none()
+}
+
+pub(super) fn read(documents: &[Field]) -> Vec<Declaration> {
+    let mut declarations = Vec::new();
+    let mut labels = HashMap::new();
+    for network in documents.iter().filter_map(network) {
+        for entry in network.node.as_map().unwrap_or_default() {
+            let label = &entry.key.text;
+            let field = Field {
+                node: &entry.value,
+                path: format!("network.{}", excerpt(label)),
+                ..network
+            };
+            let Some(declaration) = field.map(|fields| declaration(fields, label)) else {
+                continue;
+            };
+            if let Some(first) = labels.insert(declaration.interface.clone(), label) {
+                let message =
+                    format_args!("`{}` already declares {}", excerpt(first), declaration.interface);
+                field.error(message, "merge the two");
+            }
+            declarations.push(declaration);
+        }
+    }
+    declarations
+}
+
+fn network<'a>(document: &Field<'a>) -> Option<Field<'a>> {
+    let network = document.map(|fields| {
+        if super::legacy::is_one(document.node) {
+            fields.skip_rest();
+            let message = "a `network:` declaration cannot share a file with Talos documents";
+            return fields
+                .get("network")?
+                .fail(message, "if this is `machine.network`, indent it under `machine:`");
+        }
+        fields.require("network")
+    })?;
+    match network.entries()? {
+        [] => network.fail("no interface is declared", "add a label with an `interface` under it"),
+        entries if entries.iter().any(is_netplan) => network.fail(
+            "this is a netplan file, which Belay does not read",
+            "write `network:`, a label, and under that `interface`, `addresses`, `mtu` or `up`",
+        ),
+        _ => Some(network),
+    }
+}
+
+fn is_netplan(entry: &Entry) -> bool {
+    const KEYS: [&str; 8] =
+        ["version", "renderer", "ethernets", "bonds", "bridges", "vlans", "wifis", "tunnels"];
+    KEYS.contains(&&*entry.key.text) && entry.value.get("interface").is_none()
+}
+
+fn declaration(fields: &mut Fields, label: &str) -> Option<Declaration> {
+    fields.optional("state", |state| state.word(&["present"]));
+    let interface = fields.required("interface", interface);
+    let addresses = fields.get("addresses").map(|list| {
+        let mut seen = HashSet::new();
+        list.list(|item| item.link_address().filter(|address| seen.insert(*address)))
+    });
+    let mtu = fields.optional("mtu", |mtu| mtu.number_in(68..=65535));
+    let up = fields.optional("up", Field::boolean);
+    let persist = fields.optional("persist", |persist| persist.choice(&PERSIST));
+
+    let has = |key| {
+        fields.map.node.get(key).is_some_and(|node| !node.is_null() && node.as_str() != Some(""))
+    };
+    let (has_lasting, has_up) = (has("addresses") || has("mtu"), has("up"));
+    if !has_lasting && persist.is_some() {
+        fields
+            .get("persist")?
+            .error("there is nothing to write to a boot file", "add `addresses` or `mtu`");
+    } else if !has_lasting && !has_up {
+        fields.map.error("nothing is declared", "add `addresses`, `mtu` or `up`");
+    }
+    if mtu.is_some_and(|mtu| mtu < 1280) && addresses.iter().flatten().any(|it| it.addr().is_ipv6())
+    {
+        return fields.get("mtu")?.refuse("is too small for IPv6 addresses", "use 1280 or more");
+    }
+    Some(Declaration {
+        label: label.to_owned(),
+        interface: interface?,
+        addresses,
+        mtu,
+        up,
+        persist,
+    })
+}
+
+fn interface(field: &Field) -> Option<String> {
+    let name = field.text()?;
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
+    if !(1..=15).contains(&name.len())
+        || !name.bytes().all(is_allowed)
+        || matches!(name, "." | "..")
+    {
+        return field.refuse(
+            "is not the name of an interface",
+            "use 1 to 15 letters, digits, `.`, `_` and `-`",
+        );
+    }
+    Some(name.to_owned())
+}

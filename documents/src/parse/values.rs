@@ -1,0 +1,235 @@
+//! The scalar types of fields.
+
+use std::net::IpAddr;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use ipnet::IpNet;
+
+use super::reader::Field;
+use crate::model::MAIN_TABLE;
+use crate::{Mac, suggest};
+
+/// The longest name that the kernel gives a link, in bytes.
+const MAX_LINK_NAME: usize = 15;
+
+impl Field<'_> {
+    pub fn boolean(&self) -> Option<bool> {
+        match &*self.text()?.to_ascii_lowercase() {
+            "true" | "yes" | "y" | "on" => Some(true),
+            "false" | "no" | "n" | "off" => Some(false),
+            _ => self.refuse("is not a boolean", "write true or false"),
+        }
+    }
+
+    pub fn number_in(&self, range: RangeInclusive<u32>) -> Option<u32> {
+        let text = self.text()?;
+        let number = match text.strip_prefix("0x") {
+            Some(hex) => u32::from_str_radix(hex, 16),
+            None if text.len() > 1 && text.starts_with('0') && text.parse::<u32>().is_ok() => {
+                return self.refuse("could be octal or decimal", "remove the leading zero");
+            }
+            None => text.parse(),
+        };
+        number.ok().filter(|number| range.contains(number)).or_else(|| {
+            let (least, most) = range.into_inner();
+            self.refuse(
+                "is not allowed",
+                format_args!("write a whole number from {least} to {most}"),
+            )
+        })
+    }
+
+    pub fn number(&self) -> Option<u32> {
+        self.number_in(0..=u32::MAX)
+    }
+
+    /// Talos writes 0 for a number that is not set.
+    pub fn unless_zero(&self, range: RangeInclusive<u32>) -> Option<u32> {
+        if self.text()? == "0" { None } else { self.number_in(range) }
+    }
+
+    pub fn nonzero(&self) -> Option<u32> {
+        self.unless_zero(1..=u32::MAX)
+    }
+
+    pub fn link_mtu(&self) -> Option<u32> {
+        self.unless_zero(68..=65536)
+    }
+
+    pub fn vlan_id(&self) -> Option<u16> {
+        self.number_in(1..=4094).map(|id| id as u16)
+    }
+
+    /// The index of the word among `words`, in any case.
+    pub fn word(&self, words: &[&str]) -> Option<usize> {
+        let text = self.text()?;
+        let index = words.iter().position(|word| word.eq_ignore_ascii_case(text));
+        index.or_else(|| self.refuse("is not a known value", suggest::fix(text, words)))
+    }
+
+    pub fn choice<T: Copy>(&self, choices: &[(&str, T)]) -> Option<T> {
+        let words: Vec<&str> = choices.iter().map(|(word, _)| *word).collect();
+        self.word(&words).map(|index| choices[index].1)
+    }
+
+    pub fn table(&self) -> Option<u32> {
+        match &*self.text()?.to_ascii_lowercase() {
+            "default" => Some(253),
+            "main" | "unspec" => Some(MAIN_TABLE),
+            "local" => Some(255),
+            number => number.parse().ok().filter(|table| (1..=252).contains(table)).or_else(|| {
+                self.refuse("is not a routing table", "write 1 to 252, main, default or local")
+            }),
+        }
+    }
+
+    /// The address of one host.
+    pub fn ip(&self) -> Option<IpAddr> {
+        let text = self.text()?;
+        match text.parse() {
+            Ok(address) => self.unicast(address),
+            Err(_) if text.parse::<IpNet>().is_ok() => {
+                self.refuse("has a prefix length", "remove the `/` and what follows it")
+            }
+            Err(_) => self.refuse("is not an IP address", "write it like 192.0.2.1 or 2001:db8::1"),
+        }
+    }
+
+    fn unicast(&self, address: IpAddr) -> Option<IpAddr> {
+        if address.is_unspecified() || address.is_multicast() {
+            return self
+                .refuse("is not the address of a host", "give a unicast address, or leave it out");
+        }
+        Some(address)
+    }
+
+    /// Host bits are kept.
+    pub fn cidr(&self) -> Option<IpNet> {
+        let text = self.text()?;
+        // `IpNet`'s own parser takes 010 for 10, which other tools read as 8.
+        let parts = text.split_once('/');
+        let parsed =
+            parts.and_then(|(ip, length)| IpNet::new(ip.parse().ok()?, length.parse().ok()?).ok());
+        parsed.or_else(|| match text.parse() {
+            Ok(IpAddr::V4(ip)) => {
+                self.refuse("has no prefix length", format_args!("add one, like {ip}/24"))
+            }
+            Ok(IpAddr::V6(ip)) => {
+                self.refuse("has no prefix length", format_args!("add one, like {ip}/64"))
+            }
+            Err(_) => self.refuse(
+                "is not an address with a prefix length",
+                "write it like 192.0.2.10/24 or 2001:db8::10/64",
+            ),
+        })
+    }
+
+    pub fn network(&self) -> Option<IpNet> {
+        self.cidr().map(|network| network.trunc())
+    }
+
+    /// An address to put on a link.
+    pub fn link_address(&self) -> Option<IpNet> {
+        self.cidr().filter(|address| self.unicast(address.addr()).is_some())
+    }
+
+    /// A MAC address to put on a link.
+    pub fn link_mac(&self) -> Option<Mac> {
+        let mac: Mac = self.parse_with(str::parse)?;
+        if mac.is_zero() || mac.0[0] & 1 == 1 {
+            return self.refuse(
+                "is zero or multicast",
+                "give a unicast address, such as one that starts with 02",
+            );
+        }
+        Some(mac)
+    }
+
+    pub fn duid(&self) -> Option<Vec<u8>> {
+        let digits = self.text()?.replace([':', '-'], "");
+        let nibbles: Option<Vec<u32>> = digits.chars().map(|digit| digit.to_digit(16)).collect();
+        match nibbles.as_deref().map(<[_]>::as_chunks) {
+            Some((pairs, [])) if (2..=130).contains(&pairs.len()) => {
+                Some(pairs.iter().map(|[high, low]| (high << 4 | low) as u8).collect())
+            }
+            _ => self.refuse("is not a DUID", "write 2 to 130 bytes as pairs of hex digits"),
+        }
+    }
+
+    /// A kernel name, an alias or an altname.
+    pub fn link_reference(&self) -> Option<String> {
+        let name = self.text()?;
+        let is_odd =
+            |letter: char| letter.is_whitespace() || letter.is_control() || "{}".contains(letter);
+        if name.is_empty() || name.len() > 255 || name.contains(is_odd) {
+            return self
+                .refuse("cannot name a link", "use 1 to 255 bytes without spaces or braces");
+        }
+        Some(name.to_owned())
+    }
+
+    /// A name that the kernel accepts for a link.
+    pub fn kernel_name(&self) -> Option<String> {
+        let name = self.link_reference()?;
+        if name.len() > MAX_LINK_NAME {
+            let complaint =
+                format_args!("is {} bytes long, and the kernel allows {MAX_LINK_NAME}", name.len());
+            return self
+                .refuse(complaint, "shorten it; a VLAN can be named after its parent's alias");
+        }
+        if name.contains(['/', ':', '%'])
+            || !name.is_ascii()
+            || matches!(&*name, "." | ".." | "all" | "default")
+        {
+            return self.refuse(
+                "is not a name that a link can have",
+                "use letters, digits, `.`, `_` and `-`",
+            );
+        }
+        Some(name)
+    }
+
+    pub fn domain(&self) -> Option<String> {
+        let name = self.text()?;
+        let is_label = |label: &str| {
+            (1..=63).contains(&label.len())
+                && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+        };
+        if name.len() > 253 || !name.strip_suffix('.').unwrap_or(name).split('.').all(is_label) {
+            let fix =
+                "use at most 253 letters, digits, hyphens and dots, with 1 to 63 between dots";
+            return self.refuse("is not a DNS name", fix);
+        }
+        Some(name.to_owned())
+    }
+
+    /// In Go's notation; zero counts as not set.
+    pub fn duration(&self) -> Option<Duration> {
+        let parsed = go_duration(self.text()?);
+        let parsed = parsed
+            .or_else(|| self.refuse("is not a duration", "write it like 500ms, 10s or 1m30s"));
+        parsed.filter(|duration| !duration.is_zero())
+    }
+}
+
+fn go_duration(mut text: &str) -> Option<Duration> {
+    let is_numeric = |letter: char| letter.is_ascii_digit() || letter == '.';
+    let mut nanoseconds = 0.0;
+    while !matches!(text, "" | "0") {
+        let (number, rest) = text.split_at(text.find(|letter| !is_numeric(letter))?);
+        let (unit, rest) = rest.split_at(rest.find(is_numeric).unwrap_or(rest.len()));
+        let unit = match unit {
+            "ns" => 1.0,
+            "us" | "µs" => 1e3,
+            "ms" => 1e6,
+            "s" => 1e9,
+            "m" => 60e9,
+            "h" => 3600e9,
+            _ => return None,
+        };
+        nanoseconds += number.parse::<f64>().ok()? * unit;
+        text = rest;
+    }
+    (nanoseconds < i64::MAX as f64).then(|| Duration::from_nanos(nanoseconds.round() as u64))
+}
