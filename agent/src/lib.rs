@@ -10,6 +10,7 @@ mod network;
 mod packet;
 mod paths;
 mod persist;
+mod plan;
 mod settings;
 mod store;
 mod uplink;

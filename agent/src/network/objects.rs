@@ -11,6 +11,7 @@ use super::LinkId;
 pub mod protocol {
     /// No tag. Also the later hops of an IPv6 multipath route, whose tags the kernel does not show.
     pub const UNKNOWN: u8 = 0;
+    pub const KERNEL: u8 = 2;
     pub const BOOT: u8 = 3;
     pub const STATIC: u8 = 4;
     pub const DHCP: u8 = 16;
@@ -72,4 +73,62 @@ pub struct Route {
     pub mtu: Option<u32>,
     pub onlink: bool,
     pub protocol: u8,
+}
+
+const IFA_F_NODAD: u32 = 0x02;
+const IFA_F_NOPREFIXROUTE: u32 = 0x200;
+const SCOPE_LINK: u8 = 253;
+const SCOPE_HOST: u8 = 254;
+
+impl Address {
+    /// A permanent address of Belay's own.
+    pub fn new(link: LinkId, address: IpNet, metric: Option<u32>) -> Self {
+        let (broadcast, flags) = match address {
+            IpNet::V4(subnet) => ((subnet.prefix_len() < 31).then(|| subnet.broadcast()), 0),
+            // Belay probes for a duplicate itself. The kernel's check would keep the address unusable for a second.
+            IpNet::V6(_) => (None, IFA_F_NODAD),
+        };
+        let scope = match address.addr() {
+            ip if ip.is_loopback() => SCOPE_HOST,
+            IpAddr::V6(ip) if ip.is_unicast_link_local() => SCOPE_LINK,
+            _ => 0,
+        };
+        let key = AddressKey { link, address };
+        Self {
+            key,
+            metric,
+            protocol: protocol::BELAY,
+            scope,
+            flags,
+            peer: None,
+            broadcast,
+            label: None,
+            lifetime: None,
+        }
+    }
+
+    pub fn is_link_local(&self) -> bool {
+        match self.key.address.addr() {
+            IpAddr::V4(ip) => ip.is_link_local(),
+            IpAddr::V6(ip) => ip.is_unicast_link_local(),
+        }
+    }
+
+    /// Made by the kernel, which makes it again: an IPv6 link-local, loopback or SLAAC address.
+    pub fn is_automatic(&self) -> bool {
+        let IpNet::V6(subnet) = self.key.address else { return false };
+        self.is_link_local()
+            || subnet.addr().is_loopback()
+            || self.lifetime.is_some() && subnet.prefix_len() == 64
+    }
+
+    pub fn has_connected_route(&self) -> bool {
+        self.flags & IFA_F_NOPREFIXROUTE == 0
+    }
+}
+
+impl Route {
+    pub fn same_attributes(&self, other: &Self) -> bool {
+        self.source == other.source && self.mtu == other.mtu
+    }
 }

@@ -29,6 +29,20 @@ pub enum Step {
     DeleteRule(Rule, u8),
 }
 
+impl Step {
+    pub fn link(&self) -> Option<LinkId> {
+        match self {
+            Self::CreateLink { name, .. } => Some(LinkId::named(name)),
+            Self::DeleteLink(id) | Self::ChangeLink(id, _) => Some(id.clone()),
+            Self::AddAddress(it) | Self::UpdateAddress(it) | Self::DeleteAddress(it) => {
+                Some(it.key.link.clone())
+            }
+            Self::AddRoute(it) | Self::DeleteRoute(it) => it.key.link.clone(),
+            Self::AddRule(..) | Self::DeleteRule(..) => None,
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum LinkChange {
     Up(bool),

@@ -1,3 +1,4 @@
 //! What the agent keeps on disk.
 
 pub mod file;
+pub mod pairs;
