@@ -11,6 +11,7 @@ mod packet;
 mod paths;
 mod persist;
 mod plan;
+mod resolve;
 mod settings;
 mod store;
 mod uplink;

@@ -1,0 +1,238 @@
+//! Turns documents, hardware and leases into one desired state. Nothing after this knows about dialects or selectors.
+
+mod declaration;
+mod macs;
+
+use std::collections::BTreeSet;
+
+use belay_documents::Config;
+use belay_documents::model::{self, Family, MAIN_TABLE, Waiting};
+pub use declaration::declare;
+pub use macs::Macs;
+
+use crate::dhcp::{Client, Lease, Leases};
+use crate::network::{Address, Device, LinkId, Route, RouteKey, RouteKind, protocol};
+use crate::plan::{Desired, DesiredLink, Snapshot};
+
+#[derive(Clone, Debug, Default)]
+pub struct Resolved {
+    pub desired: Desired,
+    pub waiting: Vec<Waiting>,
+    /// Why the documents do not fit this host.
+    pub conflicts: Vec<String>,
+    /// One for each DHCP document whose link exists.
+    pub clients: Vec<Client>,
+    /// Links that should have a lease and have none so far.
+    pub unleased: BTreeSet<(LinkId, Family)>,
+    pub macs: Macs,
+}
+
+pub fn resolve(config: &Config, host: &Snapshot, leases: &Leases, macs: &Macs) -> Resolved {
+    let network = config.network(&host.facts());
+    let mut resolver =
+        Resolver { config, host, leases, network: &network, out: Resolved::default() };
+    for (name, link) in &network.links {
+        resolver.link(name, link, macs);
+    }
+    for (name, alias) in &network.aliases {
+        resolver.entry(name).alias = Some(alias.clone());
+    }
+    let mut out = resolver.out;
+    out.desired.rules.extend(network.rules.iter().map(|rule| (rule.clone(), protocol::BELAY)));
+    out.desired.routes.extend(network.blackholes.iter().map(blackhole));
+    // A document's address or route comes before a lease's, and so wins.
+    dedup_by_key(&mut out.desired.addresses, |address| address.key.clone());
+    dedup_by_key(&mut out.desired.routes, |route| route.key.clone());
+    Resolved { waiting: network.waiting, conflicts: network.conflicts, ..out }
+}
+
+struct Resolver<'a> {
+    config: &'a Config,
+    host: &'a Snapshot,
+    leases: &'a Leases,
+    network: &'a model::Network,
+    out: Resolved,
+}
+
+impl Resolver<'_> {
+    fn id(&self, name: &str) -> LinkId {
+        let created = self.network.links.get(name).is_some_and(|link| link.device.is_some());
+        self.host
+            .link_named(name)
+            .filter(|_| !created)
+            .map_or_else(|| LinkId::named(name), |link| link.id.clone())
+    }
+
+    fn entry(&mut self, name: &str) -> &mut DesiredLink {
+        let id = self.id(name);
+        self.out.desired.links.entry(id).or_default()
+    }
+
+    fn link(&mut self, name: &str, link: &model::Link, remembered: &Macs) {
+        let id = self.id(name);
+        let mut settings = DesiredLink {
+            up: link.up,
+            mtu: link.mtu,
+            multicast: link.multicast,
+            mac: link.mac,
+            ..DesiredLink::default()
+        };
+        if let Some(device) = &link.device {
+            let (device_here, members) = self.device(device);
+            for member in members {
+                self.entry(member).master = Some(Some(id.clone()).into());
+            }
+            if let model::Device::Bond { primary, .. } = device {
+                settings.primary = Some(primary.as_ref().map(|primary| self.id(primary)).into());
+            }
+            if link.mac.is_none()
+                && let Some(mac) = macs::choose(name, &device_here, members, self.host, remembered)
+            {
+                settings.mac = Some(mac);
+                self.out.macs.insert(name.into(), mac);
+            }
+            settings.device = Some(device_here);
+        }
+        let desired = &mut self.out.desired;
+        desired.addresses.extend(
+            link.addresses.iter().map(|it| Address::new(id.clone(), it.address, it.metric)),
+        );
+        desired.routes.extend(link.routes.iter().map(|it| route(&id, it)));
+        for (family, dhcp) in [(Family::Ipv4, &link.dhcp4), (Family::Ipv6, &link.dhcp6)] {
+            if let Some(dhcp) = dhcp {
+                let offered_mtu = self.dhcp(&id, family, dhcp, &settings);
+                settings.mtu = settings.mtu.or(offered_mtu);
+            }
+        }
+        self.entry(name).fill(settings);
+    }
+
+    fn device<'d>(&self, device: &'d model::Device) -> (Device, &'d [String]) {
+        match device {
+            model::Device::Vlan { parent, id, mode } => {
+                (Device::Vlan { parent: self.id(parent), id: *id, mode: *mode }, &[])
+            }
+            model::Device::Bond { members, settings, .. } => {
+                (Device::Bond(settings.clone()), members)
+            }
+            model::Device::Bridge { members, stp, vlan_filtering } => {
+                (Device::Bridge { stp: *stp, vlan_filtering: *vlan_filtering }, members)
+            }
+            model::Device::Vrf { members, table } => (Device::Vrf { table: *table }, members),
+            model::Device::Dummy => (Device::Dummy, &[]),
+        }
+    }
+
+    /// Adds the link's client and its lease. Returns the MTU that the lease offers, if the link can take it.
+    fn dhcp(
+        &mut self,
+        id: &LinkId,
+        family: Family,
+        dhcp: &model::Dhcp,
+        settings: &DesiredLink,
+    ) -> Option<u32> {
+        let client = self.client(id, family, dhcp, settings);
+        let lease = client.as_ref().and_then(|client| self.leases.valid_for(client));
+        self.out.clients.extend(client);
+        let Some(lease) = lease else {
+            self.out.unleased.insert((id.clone(), family));
+            return None;
+        };
+        self.add_lease(id, dhcp, lease);
+        let link = self.host.link(id)?;
+        let parent_mtu = link
+            .lower
+            .as_ref()
+            .and_then(|lower| self.host.link(lower))
+            .map(|lower| lower.facts.mtu);
+        lease.mtu.filter(|&mtu| {
+            [link.max_mtu, parent_mtu].into_iter().flatten().all(|limit| mtu <= limit)
+        })
+    }
+
+    fn client(
+        &self,
+        id: &LinkId,
+        family: Family,
+        dhcp: &model::Dhcp,
+        settings: &DesiredLink,
+    ) -> Option<Client> {
+        // A VLAN that is about to be made anew must not inherit its namesake's lease.
+        let stays = |link: &&crate::network::Link| {
+            settings.parent().is_none() || link.device == settings.device
+        };
+        let link = self.host.link(id).filter(stays)?;
+        let hostname = match self.config.hostname() {
+            Some(model::Hostname::Fixed(name)) => Some(name.clone()),
+            _ => None,
+        };
+        Some(Client {
+            link: id.clone(),
+            name: link.name().into(),
+            index: link.facts.index,
+            mac: link.mac()?,
+            carrier: link.up && link.facts.carrier,
+            family,
+            settings: dhcp.clone(),
+            hostname,
+        })
+    }
+
+    fn add_lease(&mut self, id: &LinkId, dhcp: &model::Dhcp, lease: &Lease) {
+        let (desired, metric) = (&mut self.out.desired, dhcp.route_metric);
+        let ip = lease.address.addr();
+        desired.addresses.push(Address::new(
+            id.clone(),
+            lease.address,
+            ip.is_ipv4().then_some(metric),
+        ));
+        for &(destination, gateway) in lease.routes.iter().filter(|_| !dhcp.ignore_routes) {
+            let leased = model::Route {
+                destination,
+                gateway,
+                source: Some(ip),
+                metric,
+                table: MAIN_TABLE,
+                mtu: None,
+            };
+            desired.routes.push(route(id, &leased));
+        }
+    }
+}
+
+fn route(link: &LinkId, route: &model::Route) -> Route {
+    let model::Route { destination, gateway, source, metric, table, mtu } = *route;
+    let key = RouteKey {
+        table,
+        destination,
+        metric,
+        kind: RouteKind::Unicast,
+        link: Some(link.clone()),
+        gateway,
+    };
+    Route { key, source, mtu, onlink: false, protocol: protocol::BELAY }
+}
+
+fn blackhole(&model::Blackhole { destination, metric }: &model::Blackhole) -> Route {
+    let key = RouteKey {
+        table: MAIN_TABLE,
+        destination,
+        metric,
+        kind: RouteKind::Blackhole,
+        link: None,
+        gateway: None,
+    };
+    Route { key, source: None, mtu: None, onlink: false, protocol: protocol::BELAY }
+}
+
+fn dedup_by_key<T, K: Ord>(items: &mut Vec<T>, key: impl Fn(&T) -> K) {
+    let mut seen = BTreeSet::new();
+    items.retain(|item| seen.insert(key(item)));
+}
+
+impl Resolved {
+    /// Each client that has a lease, with it.
+    pub fn leased<'a>(&'a self, leases: &'a Leases) -> Vec<(&'a Client, &'a Lease)> {
+        self.clients.iter().filter_map(|client| Some((client, leases.valid_for(client)?))).collect()
+    }
+}
