@@ -3,6 +3,7 @@
 mod dhcp;
 mod discover;
 mod dns;
+mod fault;
 mod ioctl;
 mod kernel;
 mod lldp;
