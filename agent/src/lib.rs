@@ -12,6 +12,7 @@ mod packet;
 mod paths;
 mod persist;
 mod plan;
+mod reconcile;
 mod resolve;
 mod settings;
 mod store;
