@@ -16,4 +16,5 @@ mod reconcile;
 mod resolve;
 mod settings;
 mod store;
+mod transaction;
 mod uplink;

@@ -1,0 +1,6 @@
+//! Decides whether a change that is in place may stay.
+
+pub mod probe;
+mod trial;
+
+pub use trial::{Action, Judge, Trial};
