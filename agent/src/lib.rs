@@ -1,8 +1,11 @@
 //! The Belay daemon and its local command line.
 
+mod cli;
+mod control;
 mod dhcp;
 mod discover;
 mod dns;
+mod engine;
 mod fault;
 mod ioctl;
 mod kernel;
@@ -18,3 +21,5 @@ mod settings;
 mod store;
 mod transaction;
 mod uplink;
+
+pub use cli::main;

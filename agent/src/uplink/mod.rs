@@ -81,6 +81,12 @@ pub fn last_addresses(paths: &Paths) -> Vec<IpAddr> {
     Identity::load(paths).map(|identity| identity.addresses).unwrap_or_default()
 }
 
+/// Whether reaching the controller takes a name look-up.
+pub fn is_found_by_name(paths: &Paths) -> bool {
+    let urls = Identity::load(paths).map(|identity| identity.urls).unwrap_or_default();
+    urls.iter().filter_map(|url| url.parse::<ControllerUrl>().ok()).any(|url| url.ip().is_none())
+}
+
 /// The latest of all that the controller should know.
 #[derive(Clone, Default)]
 struct Reports {

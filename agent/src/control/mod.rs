@@ -1,0 +1,123 @@
+//! How a `belay` command reaches the process that holds the lock: a line of JSON each way over a private Unix socket.
+
+mod messages;
+
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::PathBuf;
+use std::sync::RwLock;
+use std::time::Duration;
+
+pub use messages::{Documents, Failure, Guard, Options, Reply, Report, Request, Respond};
+use serde::Serialize;
+
+use crate::paths::Paths;
+use crate::store::file::create_private_dir;
+
+/// The largest documents, with every byte escaped.
+const MAX_REQUEST_BYTES: u64 = 128 << 20;
+
+/// A client that stops reading or writing is dropped after this long.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// Read-locked by each connection until its replies are written.
+static ANSWERING: RwLock<()> = RwLock::new(());
+
+/// Waits for replies that are still on their way. Call it after the engine has ended, and before the process does.
+pub fn finish_answering() {
+    drop(ANSWERING.write());
+}
+
+/// Reaches the socket through its folder, since a long prefix would not fit in a socket address.
+fn socket_in(folder: &File) -> PathBuf {
+    format!("/proc/self/fd/{}/control.sock", folder.as_raw_fd()).into()
+}
+
+/// Only the holder of the lock may call this.
+pub fn serve(
+    paths: &Paths,
+    handle: impl Fn(Request, Respond) + Clone + Send + 'static,
+) -> io::Result<()> {
+    let path = paths.run_dir().join("private");
+    create_private_dir(&path)?;
+    let folder = File::open(path)?;
+    let _ = fs::remove_file(socket_in(&folder));
+    let listener = UnixListener::bind(socket_in(&folder))?;
+    std::thread::Builder::new().name("control".into()).spawn(move || {
+        for stream in listener.incoming() {
+            let handle = handle.clone();
+            let answering = stream.and_then(|stream| {
+                std::thread::Builder::new().spawn(move || answer(&stream, handle))
+            });
+            if let Err(error) = answering {
+                tracing::warn!(%error, "cannot take a local request");
+                std::thread::sleep(Duration::from_millis(100));
+            }
+        }
+    })?;
+    Ok(())
+}
+
+/// Writes the replies from this thread, so that a slow client never holds up the engine.
+fn answer(stream: &UnixStream, handle: impl Fn(Request, Respond)) -> io::Result<()> {
+    stream.set_read_timeout(Some(PATIENCE))?;
+    stream.set_write_timeout(Some(PATIENCE))?;
+    let request = match read_request(stream) {
+        Ok(request) => request,
+        Err(failure) => return send(stream, &Reply::Failure(failure)),
+    };
+    let _answering = ANSWERING.read();
+    let (replies, to_send) = std::sync::mpsc::channel();
+    handle(request, Box::new(move |reply| drop(replies.send(reply))));
+    to_send.into_iter().try_for_each(|reply| send(stream, &reply))
+}
+
+pub fn read_request(from: impl Read) -> Result<Request, Failure> {
+    let mut line = String::new();
+    let unreadable = |error: &dyn std::error::Error| {
+        Failure::Failed(format!(
+            "the running agent cannot read this request ({error}); restart it if it was upgraded"
+        ))
+    };
+    BufReader::new(from.take(MAX_REQUEST_BYTES))
+        .read_line(&mut line)
+        .map_err(|error| unreadable(&error))?;
+    serde_json::from_str(&line).map_err(|error| unreadable(&error))
+}
+
+pub fn send(mut to: impl Write, message: &impl Serialize) -> io::Result<()> {
+    let mut line = serde_json::to_vec(message)?;
+    line.push(b'\n');
+    to.write_all(&line)?;
+    to.flush()
+}
+
+pub fn replies(from: impl Read) -> impl Iterator<Item = Reply> {
+    BufReader::new(from).lines().map_while(Result::ok).map(|line| {
+        serde_json::from_str(&line).unwrap_or_else(|error| {
+            Reply::Failure(Failure::Failed(format!(
+                "cannot read the agent's reply ({error}); restart it if it was upgraded"
+            )))
+        })
+    })
+}
+
+/// `None` when nothing is listening.
+pub fn connect(paths: &Paths) -> io::Result<Option<UnixStream>> {
+    match File::open(paths.run_dir().join("private"))
+        .and_then(|folder| UnixStream::connect(socket_in(&folder)))
+    {
+        Ok(stream) => Ok(Some(stream)),
+        Err(error)
+            if matches!(
+                error.kind(),
+                io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused
+            ) =>
+        {
+            Ok(None)
+        }
+        Err(error) => Err(error),
+    }
+}

@@ -1,0 +1,274 @@
+//! Works out what a revision would do: what is applied now, what is held, and by which steps. Writes nothing.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use belay_documents::model::Family;
+use belay_documents::{Change, Config, Input};
+use belay_protocol::v1::{self, Class, Mode};
+
+use super::{Engine, running};
+use crate::control::{Documents, Failure};
+use crate::dhcp::Leases;
+use crate::network::{Device, LinkChange, LinkId, Step};
+use crate::plan::{self, Desired, Owned, Snapshot, Words, Write};
+use crate::reconcile::{Goal, Survey, Task};
+use crate::resolve::{self, Macs};
+use crate::settings::{Setting, Value};
+use crate::store::{Revision, Running};
+use crate::uplink;
+
+/// Why a revision is being tried.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Occasion {
+    Request,
+    Rollback,
+    /// The first boot since it was staged.
+    Boot,
+}
+
+pub struct Proposal {
+    pub revision: Revision,
+    pub occasion: Occasion,
+    pub subject: Subject,
+    /// What the change may remove.
+    pub owned: Owned,
+    /// The DHCP clients that had no lease before, and that the change does not wait for.
+    pub excused: BTreeSet<(LinkId, Family)>,
+    /// `None` when nothing is to be written now.
+    pub survey: Option<Survey>,
+    pub report: v1::Plan,
+}
+
+pub enum Subject {
+    Documents {
+        text: Arc<str>,
+        effective: Box<Config>,
+        running: Running,
+    },
+    /// The `network:` dialect, with the boot files to write after the commit.
+    Declarations {
+        desired: Desired,
+        files: Vec<(Setting, Value)>,
+    },
+}
+
+impl Subject {
+    pub fn is_documents(&self) -> bool {
+        matches!(self, Self::Documents { .. })
+    }
+
+    pub fn goal<'a>(&'a self, leases: &'a Leases, macs: &'a Macs) -> Goal<'a> {
+        match self {
+            Self::Documents { effective, .. } => {
+                Goal::Documents { config: effective, leases, macs }
+            }
+            Self::Declarations { desired, .. } => Goal::State(desired),
+        }
+    }
+}
+
+/// Plans every step, also those that will wait for a lease.
+pub const PREVIEW: Task = Task::Change { check_conflicts: false, excused: None };
+
+impl Engine {
+    pub(super) fn propose(
+        &mut self,
+        documents: Documents,
+        revision: Revision,
+        occasion: Occasion,
+    ) -> Result<Proposal, Failure> {
+        self.usable()?;
+        let snapshot = self.reconciler.read_links().map_err(Failure::of)?;
+        let mut proposal = match documents.input {
+            Input::Talos(next) => {
+                self.propose_documents(next, documents.text, revision, occasion, snapshot)?
+            }
+            Input::Declarations(declarations) => {
+                self.propose_declarations(&declarations, revision, snapshot)?
+            }
+        };
+        proposal.report.warnings.extend(documents.warnings);
+        if let Some(survey) = &proposal.survey {
+            if !survey.obstacles().is_empty() {
+                return Err(Failure::of(survey.obstacles().join("\n")));
+            }
+            self.report_steps(survey, &mut proposal.report)?;
+        }
+        self.mask_plan(&mut proposal.report);
+        Ok(proposal)
+    }
+
+    fn propose_documents(
+        &mut self,
+        next: Config,
+        text: Arc<str>,
+        revision: Revision,
+        occasion: Occasion,
+        snapshot: Snapshot,
+    ) -> Result<Proposal, Failure> {
+        let facts = snapshot.facts();
+        let comparison = belay_documents::compare(&self.running, &next, &facts);
+        let mut changes: Vec<v1::Change> =
+            comparison.changes.into_iter().map(wire_change).collect();
+        let staged = occasion != Occasion::Boot
+            && revision.mode == Mode::Staged
+            && changes.iter().any(takes_effect);
+        let mut held = comparison.held;
+        if staged {
+            hold_all(&mut changes);
+        } else if occasion == Occasion::Boot
+            || revision.mode == Mode::Now
+            || self.running.manages_nothing()
+        {
+            held.clear();
+            changes
+                .iter_mut()
+                .filter(|it| it.held)
+                .for_each(|it| (it.held, it.reason) = (false, None));
+        }
+        let mut report = v1::Plan {
+            reboot_required: staged || !held.is_empty(),
+            changes,
+            ..v1::Plan::default()
+        };
+        if report.reboot_required {
+            // What cannot work after the reboot is better said now.
+            let later = next.network(&facts);
+            if !later.conflicts.is_empty() {
+                return Err(Failure::of(later.conflicts.join("\n")));
+            }
+            report.warnings.extend(
+                later
+                    .waiting
+                    .iter()
+                    .map(|it| format!("{} is missing so far: {}", it.name, it.reason)),
+            );
+        }
+
+        let (mut effective, mut running) =
+            (next, running::succeed(&self.store.running, &revision, &held));
+        held.iter().for_each(|item| effective.keep(item, &self.running));
+        if staged {
+            (effective, running) = (self.running.clone(), self.store.running.clone());
+        }
+        let mut owned = self.store.owned.clone();
+        if let Some(journal) = &self.store.journal {
+            owned.absorb(&journal.undo.added);
+            report.warnings.push("an earlier change is neither confirmed nor undone; this plan starts from where it stands".into());
+        }
+        if occasion == Occasion::Rollback && !report.reboot_required {
+            self.store.adopted.iter().for_each(|object| _ = owned.objects.remove(object));
+        }
+        let subject = Subject::Documents { text, effective: Box::new(effective), running };
+        let mut proposal = Proposal {
+            revision,
+            occasion,
+            subject,
+            owned,
+            excused: BTreeSet::new(),
+            survey: None,
+            report,
+        };
+        if !staged {
+            let goal = proposal.subject.goal(&self.leases, &self.store.macs);
+            let survey = self
+                .reconciler
+                .survey_from(snapshot, goal, &proposal.owned, PREVIEW)
+                .map_err(Failure::of)?;
+            if !survey.resolved.unleased.is_empty() {
+                proposal.excused = resolve::resolve(
+                    &self.running,
+                    &survey.snapshot,
+                    &self.leases,
+                    &self.store.macs,
+                )
+                .unleased;
+            }
+            proposal.survey = Some(survey);
+        }
+        Ok(proposal)
+    }
+
+    fn report_steps(&mut self, survey: &Survey, report: &mut v1::Plan) -> Result<(), Failure> {
+        report
+            .waiting
+            .extend(survey.resolved.waiting.iter().map(|it| format!("{}: {}", it.name, it.reason)));
+        report.warnings.extend(survey.plan.warnings.iter().cloned());
+        if survey.plan.steps.is_empty() {
+            return Ok(());
+        }
+        let controller = uplink::last_addresses(&self.paths);
+        let paths = self.reconciler.kernel.management_paths(&controller).map_err(Failure::of)?;
+        let by_name = uplink::is_found_by_name(&self.paths);
+        let reboot_class_now =
+            report.changes.iter().any(|it| it.class() == Class::RebootRequired && !it.held);
+        let steps = survey.plan.steps.iter().map(|step| v1::Step {
+            action: step.write.action().into(),
+            description: Words(&survey.snapshot).write(&step.write),
+            class: if reboot_class_now && is_structural(&step.write) {
+                Class::RebootRequired
+            } else {
+                Class::Live
+            }
+            .into(),
+            may_cut_management: plan::may_cut(&step.write, &paths, by_name, &survey.snapshot),
+            irreversible: false,
+            side_effects: step.side_effects.clone(),
+        });
+        report.steps.splice(..0, steps);
+        report.may_cut_management = report.steps.iter().any(|step| step.may_cut_management);
+        Ok(())
+    }
+}
+
+/// Whether a change does anything on the host, now or at the next boot.
+pub fn takes_effect(change: &v1::Change) -> bool {
+    matches!(change.class(), Class::Live | Class::RebootRequired)
+}
+
+pub fn hold_all(changes: &mut [v1::Change]) {
+    for change in changes.iter_mut().filter(|it| takes_effect(it) && !it.held) {
+        (change.held, change.reason) = (true, Some("the revision is staged".into()));
+    }
+}
+
+fn is_structural(write: &Write) -> bool {
+    use LinkChange::{Alias, Bond, BondPrimary, Bridge, Mac, Master};
+    match write {
+        Write::Kernel(Step::CreateLink { device, .. }) => !matches!(device, Device::Vlan { .. }),
+        Write::Kernel(Step::ChangeLink(_, change)) => {
+            matches!(
+                change,
+                Alias(_) | Mac(_) | Master(_) | Bond { .. } | BondPrimary(_) | Bridge { .. }
+            )
+        }
+        Write::Kernel(_) => false,
+        Write::Setting(setting, _) => *setting == Setting::Hostname,
+    }
+}
+
+pub fn wire_change(change: Change) -> v1::Change {
+    let class = match change.class {
+        belay_documents::Class::Live => Class::Live,
+        belay_documents::Class::RebootRequired => Class::RebootRequired,
+        belay_documents::Class::InstallTimeOnly => Class::InstallTimeOnly,
+        belay_documents::Class::Unmanaged => Class::Unmanaged,
+    };
+    let action = match change.action {
+        belay_documents::Action::Add => v1::Action::Add,
+        belay_documents::Action::Change => v1::Action::Change,
+        belay_documents::Action::Remove => v1::Action::Remove,
+    };
+    let Change { path, name, before, after, held, reason, .. } = change;
+    v1::Change {
+        path,
+        name,
+        class: class.into(),
+        action: action.into(),
+        before,
+        after,
+        held,
+        reason,
+    }
+}

@@ -1,0 +1,50 @@
+//! Rebuilds configurations from the stored text of their revisions.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use belay_documents::{Config, Input};
+
+use crate::control::{Documents, Failure};
+use crate::store::{Revision, Running, State};
+
+pub fn documents(state: &State, hash: &str) -> Result<Documents, Failure> {
+    let name = format!("stored revision {}", hash.get(..12).unwrap_or(hash));
+    let text = state
+        .documents
+        .get(hash)
+        .ok_or_else(|| Failure::of(format!("the text of {name} is missing")))?;
+    // The errors would quote the text, which may hold secrets.
+    Documents::revision(&name, text.clone()).map_err(|_| {
+        Failure::of(format!("{name} is not valid for this version of Belay; upgrade Belay"))
+    })
+}
+
+pub fn config(state: &State, hash: &str) -> Result<Config, Failure> {
+    match documents(state, hash)?.input {
+        Input::Talos(config) => Ok(config),
+        Input::Declarations(_) => Err(Failure::of("a stored revision is a `network:` declaration")),
+    }
+}
+
+/// The effective configuration.
+pub fn load(state: &State) -> Result<Config, Failure> {
+    let Some(revision) = &state.running.revision else { return Ok(Config::default()) };
+    let mut effective = config(state, &revision.hash)?;
+    for hash in BTreeSet::from_iter(state.running.kept.values()) {
+        let older = config(state, hash)?;
+        for (item, _) in state.running.kept.iter().filter(|(_, kept_from)| *kept_from == hash) {
+            effective.keep(item, &older);
+        }
+    }
+    Ok(effective)
+}
+
+/// What runs once `revision` is applied but for its `held` items.
+pub fn succeed(running: &Running, revision: &Revision, held: &BTreeSet<String>) -> Running {
+    let source = |item: &String| {
+        running.kept.get(item).or(running.revision.as_ref().map(|it| &it.hash)).cloned()
+    };
+    let kept: BTreeMap<String, String> =
+        held.iter().filter_map(|item| Some((item.clone(), source(item)?))).collect();
+    Running { revision: Some(revision.clone()), kept }
+}
