@@ -49,7 +49,9 @@ impl Layers {
         for (name, layer) in self.named() {
             nodes.extend(yaml::load(name, layer.documents.as_bytes()).map_err(invalid)?);
         }
-        let documents = yaml::emit(&nodes);
-        Ok(documents)
+        if !nodes.is_empty() {
+            belay_documents::parse_nodes("documents", &nodes).map_err(invalid)?;
+        }
+        Ok(yaml::emit(&nodes))
     }
 }

@@ -4,6 +4,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
+use belay_documents::model::LinkFacts;
+use belay_documents::{Input, Mac};
 use serde_json::{Value, json};
 
 use super::*;
@@ -71,6 +73,32 @@ fn every_shape_renders_as_its_golden_file() {
                 fs::write(&path, &rendered).unwrap();
             }
             assert_eq!(rendered, fs::read_to_string(&path).unwrap(), "{shape} for {contract}");
+        }
+    }
+}
+
+#[test]
+fn both_contracts_bind_to_the_chosen_nics_and_ask_for_the_same_addresses() {
+    let links = [("eno1", NIC), ("eno2", OTHER_NIC)].map(|(name, mac)| LinkFacts {
+        name: name.into(),
+        physical: true,
+        link_type: 1,
+        permanent_addr: mac.parse::<Mac>().unwrap().0.into(),
+        ..LinkFacts::default()
+    });
+    for (shape, fields) in shapes() {
+        let spec = spec(fields);
+        for contract in [Contract::Legacy, Contract::Typed] {
+            let parsed = belay_documents::parse(shape, render(&spec, contract).as_bytes()).unwrap();
+            let Input::Talos(config) = parsed.input else { panic!("{shape} is no Talos config") };
+            let network = config.network(&links);
+            assert_eq!((parsed.warnings, network.waiting), (vec![], vec![]), "{shape}");
+            let nics =
+                network.links.keys().filter(|name| ["eno1", "eno2"].contains(&name.as_str()));
+            assert_eq!(nics.count(), spec.network.nics.len(), "{shape}");
+            let addresses = network.links.values().flat_map(|link| &link.addresses);
+            let addresses: Vec<_> = addresses.map(|address| address.address).collect();
+            assert_eq!(addresses, spec.network.addresses, "{shape}");
         }
     }
 }
