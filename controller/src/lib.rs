@@ -14,6 +14,7 @@ mod server;
 mod service;
 mod spec;
 mod store;
+mod systemd;
 
 pub use ctl::main as belayctl;
 pub use server::main as belay_controller;

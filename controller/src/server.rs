@@ -50,7 +50,7 @@ fn parse_listen(text: &str) -> std::result::Result<SocketAddr, &'static str> {
 }
 
 pub fn main() -> ExitCode {
-    let arguments = Arguments::parse();
+    let arguments: Arguments = belay_protocol::manual::parse_or_write();
     belay_protocol::log::init();
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .max_blocking_threads(BLOCKING_THREADS)
@@ -75,7 +75,7 @@ async fn run(Arguments { data_dir, listen }: Arguments) -> Result<()> {
     let bound = listener.local_addr()?;
     write_config(&service, &config, bound)?;
     info!("listening on {bound}");
-    let _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);
+    tokio::spawn(crate::systemd::report(service.clone(), bound));
 
     // Streams never end by themselves, and all that was promised is stored: nothing to wait for.
     tokio::select! {

@@ -2,6 +2,7 @@
 
 pub mod dial;
 pub mod log;
+pub mod manual;
 mod named;
 pub mod output;
 pub mod text;

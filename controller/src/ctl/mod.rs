@@ -72,7 +72,7 @@ enum TokenCommand {
 }
 
 pub fn main() -> ExitCode {
-    let Arguments { context, command } = Arguments::parse();
+    let Arguments { context, command } = belay_protocol::manual::parse_or_write();
     belay_protocol::log::init();
     let result = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
         Ok(runtime) => {

@@ -39,6 +39,10 @@ pub struct SessionId {
 }
 
 impl Service {
+    pub fn connected_hosts(&self) -> usize {
+        self.state().sessions.len()
+    }
+
     /// Replaces any earlier stream of the host. An error on the receiver ends this one.
     pub fn connect(
         &self,
