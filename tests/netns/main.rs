@@ -1,3 +1,4 @@
 //! The real binaries in network namespaces.
 
+mod local;
 mod rig;

@@ -11,16 +11,21 @@
 mod binaries;
 mod command;
 mod controller;
+mod crash;
+pub mod documents;
 pub mod guest;
 mod host;
 mod network;
+mod state;
 
 use std::time::{Duration, Instant};
 
 pub use command::{Cmd, Output, Process};
 pub use controller::{Agent, Controller};
+pub use crash::CrashMatrix;
 pub use host::Host;
 pub use network::{Events, cable};
+pub use state::State;
 
 /// How long anything may take. It is only reached by a test that fails.
 const LIMIT: Duration = Duration::from_secs(180);

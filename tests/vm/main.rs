@@ -1,3 +1,4 @@
 //! The real binaries under a stock kernel in QEMU. Each test's body goes inside `guest::run`.
 
+mod links;
 mod rig;

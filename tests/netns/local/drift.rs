@@ -1,0 +1,163 @@
+//! The daemon keeps the running configuration in place.
+
+use belay_tests::documents::{alias, document, link};
+use belay_tests::{Process, eventually};
+use nix::sys::signal::Signal;
+
+use super::*;
+
+fn documents() -> String {
+    let routes = json!([{"gateway": "192.0.2.1"}, {"gateway": "2001:db8::1"}]);
+    alias("net0", MAC0)
+        + &link(
+            "net0",
+            &["192.0.2.10/24", "2001:db8::10/64"],
+            json!({"mtu": 9000, "routes": routes}),
+        )
+        + &document("RoutingRuleConfig", "500", json!({"src": "192.0.2.0/24", "table": "100"}))
+}
+
+#[test]
+fn whatever_another_program_takes_away_comes_back() {
+    let (host, _router) = site();
+    let _daemon = host.daemon();
+    host.apply(&documents()).ok();
+    let wanted = host.state();
+    for damage in [
+        "address del 192.0.2.10/24 dev eth0",
+        "address del 2001:db8::10/64 dev eth0",
+        "route del default",
+        "-6 route del default",
+        "rule del priority 500",
+        "link set eth0 mtu 1200",
+        "link set eth0 alias other",
+        "link set eth0 down",
+    ] {
+        host.ip(damage);
+        eventually(&format!("`ip {damage}` is repaired"), || host.state() == wanted);
+    }
+    assert_eq!(host.status()["drift"], json!([]));
+}
+
+#[test]
+fn a_route_that_another_program_replaced_comes_back_beside_the_new_one() {
+    let (host, _router) = site();
+    let _daemon = host.daemon();
+    host.apply(&uplink("192.0.2.10/24")).ok();
+    host.ip("route replace default via 192.0.2.3 metric 1024 proto bgp");
+    eventually("the route is back", || host.state().has(DEFAULT_ROUTE));
+    assert_eq!(host.state().with("via 192.0.2.3").len(), 1);
+}
+
+#[test]
+fn report_only_lists_drift_and_leaves_it_to_the_next_apply() {
+    let (host, _router) = site();
+    host.apply(&documents()).ok();
+    let wanted = host.state();
+    let run = || host.start_daemon(host.belay("run --drift report").traced());
+    let mut daemon = run();
+    host.ip("address del 192.0.2.10/24 dev eth0");
+    assert_mentions(&host.status()["drift"], &["192.0.2.10/24", "192.0.2.1 "]);
+    assert_eq!(host.status()["links"][0]["state"], "drifted");
+    daemon.stop().exited(0);
+    let restarted = run();
+    assert_eq!([daemon.netlink_writes(), restarted.netlink_writes()].concat(), [""; 0]);
+
+    assert_eq!(host.apply(&documents()).json()["changed"], true);
+    host.state().assert_is(&wanted, "after the apply");
+}
+
+#[test]
+fn a_fight_is_reported_and_won_once_the_other_program_stops() {
+    let (host, _router) = site();
+    let daemon = host.daemon();
+    host.apply(&documents()).ok();
+    let wanted = host.state();
+    let rival = "while :; do ip link set eth0 mtu 1500; sleep 0.01; done";
+    let mut rival = host.command("sh -c").arg(rival).spawn();
+    eventually("the status shows the fight", || host.status()["fighting"] == true);
+    daemon.wait_for_log("fighting");
+    rival.kill();
+    eventually("the fight is over", || {
+        host.status()["fighting"] == false && host.state() == wanted
+    });
+}
+
+#[test]
+fn a_nic_is_configured_when_it_arrives_returns_or_is_renamed() {
+    let (host, _router) = site();
+    let _daemon = host.daemon();
+    let late = alias("late", "02:00:00:00:00:12") + &link("late", &["198.51.100.7/24"], json!({}));
+    host.apply(&(late + &uplink("192.0.2.10/24"))).ok();
+    let states = || json!(column(&host.status()["links"], "state"));
+    let configured = |name: &str| {
+        let lines = [
+            format!("address {name} 198.51.100.7/24"),
+            format!("link {name} up mtu 1500 alias late"),
+        ];
+        eventually("the NIC is configured", || host.state().with(name) == lines);
+        assert_eq!(states(), json!(["configured", "configured"]));
+    };
+    for name in ["eth2", "eth3"] {
+        assert_eq!(states(), json!(["configured", "waiting"]));
+        assert!(host.state().has(DEFAULT_ROUTE));
+        host.ip(&format!("link add {name} address 02:00:00:00:00:12 type veth peer name far"));
+        configured(name);
+        host.ip(&format!("link set {name} down"));
+        // Older kernels rename only a link that is down, and the daemon may have been quicker.
+        eventually("the NIC is renamed", || {
+            host.command("sh -c")
+                .arg(format!("ip link set {name} down; ip link set {name} name moved"))
+                .run()
+                .code
+                == 0
+        });
+        configured("moved");
+        host.ip("link del moved");
+    }
+}
+
+fn resident_kib(process: &Process) -> u64 {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", process.id())).unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
+    line.trim_end_matches("kB").trim().parse().unwrap()
+}
+
+fn foreign_routes(verb: &str, count: u32, gateway: &str) -> String {
+    let destination = |number| std::net::Ipv4Addr::from_bits((10 << 24) + number);
+    (0..count)
+        .map(|n| format!("route {verb} {} via {gateway} proto bgp\n", destination(n)))
+        .collect()
+}
+
+#[test]
+fn a_full_routing_table_under_churn_costs_no_memory_no_repair_and_no_deadline() {
+    let (host, _router) = site();
+    let mut daemon = host.daemon();
+    host.apply(&uplink("192.0.2.10/24")).ok();
+    let memory = resident_kib(&daemon);
+    host.command("ip -batch -").stdin(foreign_routes("add", 500_000, "192.0.2.3")).ok();
+    let churn = ["192.0.2.4", "192.0.2.3"].map(|gateway| foreign_routes("replace", 2000, gateway));
+    host.file("churn", churn.concat());
+    let ours = || host.ip("route show proto 177");
+    let wanted = ours();
+
+    // The deletion comes when the frozen daemon's socket is full, so it never hears of it.
+    daemon.signal(Signal::SIGSTOP);
+    host.sh("ip -batch churn; ip route del default");
+    assert_ne!(host.sh("awk 'NR > 1 && $9 > 0' /proc/net/netlink"), "", "no event was dropped");
+    daemon.signal(Signal::SIGCONT);
+    eventually("the route is back", || ours() == wanted);
+
+    let _churn = host.command("sh -c").arg("while ip -batch churn; do :; done").spawn();
+    host.apply(&uplink("192.0.2.11/24")).args("--confirm-within 1s").ok();
+    eventually("the trial is undone", || host.last_outcome()["verdict"] == "rolled-back");
+    assert_eq!(host.addresses("eth0"), ["192.0.2.10/24"]);
+    assert_mentions(host.ip("route get 10.7.161.31"), &["via 192.0.2.3"]);
+    // The routes alone would take over 50 MiB.
+    assert!(
+        resident_kib(&daemon) < memory + 4096,
+        "{memory} KiB grew to {}",
+        resident_kib(&daemon)
+    );
+}

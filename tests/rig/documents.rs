@@ -1,0 +1,56 @@
+//! Talos documents, written as JSON, which YAML includes. Join them with `+` or `concat`.
+
+use serde_json::{Value, json};
+
+use crate::{Cmd, Host};
+
+/// `name` is empty for the kinds that have none.
+pub fn document(kind: &str, name: &str, mut fields: Value) -> String {
+    fields["apiVersion"] = "v1alpha1".into();
+    fields["kind"] = kind.into();
+    if !name.is_empty() {
+        fields["name"] = name.into();
+    }
+    format!("---\n{fields:#}\n")
+}
+
+pub fn link(name: &str, addresses: &[&str], fields: Value) -> String {
+    document("LinkConfig", name, with_addresses(addresses, fields))
+}
+
+/// The VLAN `PARENT.ID`.
+pub fn vlan(parent: &str, id: u16, addresses: &[&str], mut fields: Value) -> String {
+    fields["parent"] = parent.into();
+    fields["vlanID"] = id.into();
+    document("VLANConfig", &format!("{parent}.{id}"), with_addresses(addresses, fields))
+}
+
+pub fn alias(name: &str, permanent_mac: &str) -> String {
+    let selector = format!("mac(link.permanent_addr) == \"{permanent_mac}\"");
+    document("LinkAliasConfig", name, json!({"selector": {"match": selector}}))
+}
+
+pub fn resolver(nameserver: &str) -> String {
+    document("ResolverConfig", "", json!({"nameservers": [{"address": nameserver}]}))
+}
+
+fn with_addresses(addresses: &[&str], mut fields: Value) -> Value {
+    if !addresses.is_empty() {
+        fields["addresses"] = addresses.iter().map(|address| json!({"address": address})).collect();
+    }
+    fields
+}
+
+impl Host {
+    /// `belay apply` with JSON output, and without the wait for a neighbour to claim a new address.
+    pub fn apply(&self, documents: &str) -> Cmd {
+        self.belay("apply - -o json --no-conflict-check").stdin(documents)
+    }
+
+    /// The newest entry of `belay history`.
+    #[track_caller]
+    pub fn last_outcome(&self) -> Value {
+        let history = self.belay("history -o json").json();
+        history.as_array().and_then(|outcomes| outcomes.last()).cloned().unwrap_or_default()
+    }
+}
