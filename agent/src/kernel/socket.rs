@@ -24,7 +24,9 @@ pub struct Netlink {
 
 impl Netlink {
     pub fn open(protocol: isize) -> Result<Self, KernelError> {
-        let socket = netlink_sys::Socket::new(protocol)?;
+        let mut socket = netlink_sys::Socket::new(protocol)?;
+        // Sending would bind it too, but strace can only decode the requests of a bound socket.
+        socket.bind_auto()?;
         socket.set_cap_ack(true)?;
         // An old kernel lacks these two: it then explains nothing, and leaves the filtering to us.
         let _ = socket.set_ext_ack(true);
