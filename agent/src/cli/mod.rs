@@ -11,13 +11,12 @@ use std::process::ExitCode;
 
 use belay_protocol::output;
 use belay_protocol::text;
-use clap::Parser;
 
 use self::args::{Cli, Command};
 use crate::control::{Failure, Reply, Request};
 
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli: Cli = belay_protocol::manual::parse_or_write();
     belay_protocol::log::init();
     match run(cli) {
         Ok(code) => code,

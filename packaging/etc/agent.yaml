@@ -1,0 +1,26 @@
+# Settings of the Belay agent. Run `systemctl restart belay` after a change; that leaves the network
+# as it is. Flags and BELAY_* variables win over this file, and this file wins over belay.* on the
+# kernel command line. The commented values are the defaults, where there is one.
+
+# The controller, or a list of addresses of the same one.
+#controller: https://controller.example:7443
+
+# From `belayctl token create`. It is needed only until the host has enrolled.
+#token: TOKEN
+
+# What to do when another program changes what Belay owns: repair or report.
+#drift: repair
+
+# The shell command to run when an operator asks for a reboot.
+#rebootCommand: systemctl reboot
+
+# Run DHCP on physical links that no document names and no other manager holds.
+#bootstrapDhcp: false
+
+# When the NIC that carried management is gone and the controller has been out of reach for
+# rescueAfter, run DHCP on unclaimed NICs, also on the last management VLAN.
+#rescue: true
+#rescueAfter: 5m
+
+# How long a boot waits for NICs that the documents name. Later ones are configured on arrival.
+#nicWait: 30s
