@@ -1,6 +1,6 @@
 //! `$patch: delete`, on a document, a field or a list item.
 
-use super::{child, rules, same_value, text};
+use super::{IDENTITY_KEYS, child, rules, same_value, text};
 use crate::Problem;
 use crate::yaml::{Entry, Node, Position, Value};
 
@@ -28,7 +28,7 @@ pub fn is_marked(node: &Node, path: &str) -> Result<bool, Problem> {
 
 pub fn check_identity(document: &Node) -> Result<(), Problem> {
     if text(document, "kind").is_some() && text(document, "apiVersion").is_some() {
-        return Ok(());
+        return probe(document, None);
     }
     Err(Problem::new(
         &document.position,
@@ -36,6 +36,19 @@ pub fn check_identity(document: &Node) -> Result<(), Problem> {
         "only a document with apiVersion and kind can be deleted",
     )
     .with_fix("in the legacy document, delete fields one by one"))
+}
+
+/// What is deleted never reaches validation, so a misspelt kind or field is caught by validating a
+/// document that has nothing else.
+fn probe(patch: &Node, field: Option<Entry>) -> Result<(), Problem> {
+    let entries = patch.as_map().unwrap_or_default().iter();
+    let identity = entries.filter(|entry| IDENTITY_KEYS.contains(&&*entry.key.text)).cloned();
+    let value = Value::Map(identity.chain(field).collect());
+    let errors = crate::parse_nodes("", &[Node { position: patch.position.clone(), value }]).err();
+    let is_misspelling = |problem: &Problem| {
+        problem.message == "unknown field" || matches!(&*problem.field, "kind" | "apiVersion")
+    };
+    errors.and_then(|errors| errors.0.into_iter().find(is_misspelling)).map_or(Ok(()), Err)
 }
 
 pub fn nothing_at(position: &Position, path: &str) -> Problem {
@@ -120,6 +133,14 @@ fn find_directive(node: &Node) -> Option<&Position> {
 impl Deletion {
     fn parent_path(&self) -> String {
         self.parents.iter().fold(self.root.clone(), |path, key| child(&path, key))
+    }
+
+    pub fn check_spelling(&self, patch: &Node) -> Result<(), Problem> {
+        let entry =
+            |key: &String, value| Entry::new(key, Node { position: self.position.clone(), value });
+        let leaf = entry(&self.field, Node::plain("null").value);
+        let nest = |inner, key| entry(key, Value::Map(vec![inner]));
+        probe(patch, Some(self.parents.iter().rfold(leaf, nest)))
     }
 
     pub fn found_nothing(&self) -> Problem {

@@ -71,6 +71,7 @@ impl Merged {
         }
         let deletions = delete::extract(&mut patch, &root)?;
         for deletion in &deletions {
+            deletion.check_spelling(&patch)?;
             match found.map(|index| deletion.apply(&mut self.documents[index], &mut self.warnings))
             {
                 Some(Ok(())) => {}

@@ -100,6 +100,8 @@ fn a_bad_deletion_is_an_error_at_its_place() {
         ("@LinkConfig, name: a, routes: [{$patch: delete}]", "which item"),
         ("@LinkConfig, name: a, routes: [{metric: {$patch: delete}}]", "into a list item"),
         ("@LinkConfig, name: a, routes: {$patch: replace}", "unknown `$patch`"),
+        ("@LinkConfig, name: a, mut: {$patch: delete}", "did you mean `mtu`?"),
+        ("@LinkConfg, name: a, $patch: delete", "did you mean `LinkConfig`?"),
         ("machine: {}, $patch: delete", "only a document with apiVersion and kind"),
     ] {
         let error = patched(&base, &[patch]).unwrap_err().to_string();
