@@ -1,0 +1,77 @@
+//! Regular expressions, in Go's dialect.
+
+use regex::{Captures, Regex};
+
+use super::super::value::room_for;
+use super::{ANY, Args, Function, Result, Value, describe, ok};
+
+pub const FUNCTIONS: &[Function] = &[
+    ("regexMatch mustRegexMatch", 2..=2, |a| {
+        let text = a.text(1)?;
+        ok(a.unless_must(compile(a.text(0)?).map(|regex| regex.is_match(text)), false)?)
+    }),
+    ("regexFind mustRegexFind", 2..=2, |a| {
+        ok(compile(a.text(0)?)?.find(a.text(1)?).map_or("", |found| found.as_str()))
+    }),
+    ("regexFindAll mustRegexFindAll", 3..=3, |a| {
+        let regex = compile(a.text(0)?)?;
+        ok(Value::list(regex.find_iter(a.text(1)?).take(limit(a)?).map(|found| found.as_str())))
+    }),
+    ("regexReplaceAll mustRegexReplaceAll", 3..=3, |a| replace(a, true)),
+    ("regexReplaceAllLiteral mustRegexReplaceAllLiteral", 3..=3, |a| replace(a, false)),
+    ("regexSplit mustRegexSplit", 3..=3, split),
+    ("regexQuoteMeta", 1..=1, |a| {
+        let escaped = |c| r"\.+*?()|[]{}^$".contains(c).then_some('\\').into_iter().chain([c]);
+        ok(a.text(0)?.chars().flat_map(escaped).collect::<String>())
+    }),
+];
+
+/// Spells the parts where Go and the regex crate differ: Go's classes are ASCII, a brace that
+/// starts no repetition is a brace, `\<` is a bracket, and `\Q…\E` quotes.
+fn compile(pattern: &str) -> Result<Regex> {
+    static PARTS: std::sync::LazyLock<Result<Regex>> = std::sync::LazyLock::new(|| {
+        Regex::new(r"(?s)\\Q(.*?)(?:\\E|$)|\\[pPx]\{.*?\}|\\.|\{\d+(?:,\d*)?\}|\{")
+            .map_err(describe)
+    });
+    let translated = PARTS.as_ref()?.replace_all(pattern, |part: &Captures| match &part[0] {
+        r"\d" => "[0-9]".into(),
+        r"\D" => "[^0-9]".into(),
+        r"\w" => "[0-9A-Za-z_]".into(),
+        r"\W" => "[^0-9A-Za-z_]".into(),
+        r"\s" => r"[\t\n\f\r ]".into(),
+        r"\S" => r"[^\t\n\f\r ]".into(),
+        r"\b" => r"(?-u:\b)".into(),
+        r"\<" | r"\>" => part[0][1..].into(),
+        "{" => r"\{".into(),
+        other => part.get(1).map_or(other.into(), |quoted| regex::escape(quoted.as_str())),
+    });
+    Regex::new(&translated).map_err(describe)
+}
+
+/// The last argument: how many results at most, or all if it is negative.
+fn limit(a: &Args) -> Result<usize> {
+    Ok(a.int(2)?.try_into().unwrap_or(ANY))
+}
+
+fn replace(a: &Args, expand: bool) -> Result {
+    let (regex, text, replacement) = (compile(a.text(0)?)?, a.text(1)?, a.text(2)?);
+    room_for(regex.find_iter(text).count(), replacement.len())?;
+    if !expand {
+        return ok(&*regex.replace_all(text, regex::NoExpand(replacement)));
+    }
+    room_for(replacement.matches('$').count(), text.len())?;
+    ok(&*regex.replace_all(text, replacement))
+}
+
+fn split(a: &Args) -> Result {
+    let (regex, text, most) = (compile(a.text(0)?)?, a.text(1)?, limit(a)?);
+    // An empty match at either end separates nothing.
+    let inner = |gap: &regex::Match| gap.end() > 0 && gap.start() < text.len();
+    let (mut parts, mut start) = (Vec::new(), 0);
+    for gap in regex.find_iter(text).filter(inner).take(most.saturating_sub(1)) {
+        parts.push(&text[start..gap.start()]);
+        start = gap.end();
+    }
+    parts.extend((most > 0).then(|| &text[start..]));
+    ok(Value::list(parts))
+}
