@@ -1,0 +1,143 @@
+//! Reads a file that is not a template: through SOPS, then vals, each only if the file needs it.
+
+use std::io::{ErrorKind, Write};
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use belay_documents::secrets::Secrets;
+use belay_documents::yaml::{self, Node, Value};
+use belay_documents::{Errors, Problem, merge};
+
+use super::tree::{descendants, relocate, visit};
+use super::{problem_with, read};
+
+/// Fields that say what a document or a node is. Reports are keyed by them, so they cannot be hidden.
+const NAMES: [&str; 6] = ["apiVersion", "kind", "name", "version", "host", "role"];
+const CIPHERTEXT: &str = "ENC[AES256_GCM,";
+
+/// The file's documents, with the positions that they have on disk. vals runs in `root`.
+pub fn load(path: &Path, root: &Path, secrets: &mut Secrets) -> Result<Vec<Node>, Errors> {
+    let mut documents = merge::load(&path.to_string_lossy(), &read(path)?)?;
+    if documents.iter().any(|document| document.get("sops").and_then(|s| s.get("mac")).is_some()) {
+        let mut sops = Command::new("sops");
+        sops.args(["--decrypt", "--input-type", "yaml", "--output-type", "yaml"]);
+        let plain = run(sops.arg(Path::new(".").join(path)), "")
+            .map_err(|why| problem_with(path, format!("this file is encrypted, and {why}")))?;
+        documents.iter_mut().for_each(drop_sops_additions);
+        documents = reveal(path, "sops", &plain, &merge::patches(documents)?, secrets)?;
+    }
+    if let Some(reference) = find(&documents, is_reference) {
+        let mut vals = Command::new("vals");
+        let resolved =
+            run(vals.args(["eval", "-f", "-"]).current_dir(root), &yaml::emit(&documents))
+                .map_err(|why| at(reference, &format!("this is a vals reference, and {why}")))?;
+        documents = reveal(path, "vals", &resolved, &documents, secrets)?;
+    }
+    if let Some(left) = find(&documents, is_reference) {
+        return Err(at(left, "vals did not resolve this reference").into());
+    }
+    if let Some(left) = find(&documents, |text| text.starts_with(CIPHERTEXT)) {
+        return Err(at(left, "this value is encrypted, but the file has no `sops` section").into());
+    }
+    Ok(documents)
+}
+
+fn at(node: &Node, message: &str) -> Problem {
+    Problem::new(&node.position, "", message)
+}
+
+fn is_reference(text: &str) -> bool {
+    text.starts_with("ref+") && text.contains("://")
+}
+
+fn find(documents: &[Node], wanted: fn(&str) -> bool) -> Option<&Node> {
+    documents.iter().flat_map(descendants).find(|node| node.as_str().is_some_and(wanted))
+}
+
+/// Its metadata, and the list items that it makes of comments.
+fn drop_sops_additions(document: &mut Node) {
+    if let Value::Map(entries) = &mut document.value {
+        entries.retain(|entry| entry.key.text != "sops");
+    }
+    visit(document, &mut |node| {
+        if let Value::List(items) = &mut node.value {
+            items
+                .retain(|item| !item.as_str().is_some_and(|text| text.ends_with(",type:comment]")));
+        }
+    });
+}
+
+/// The standard output of a program that succeeded.
+pub fn run(command: &mut Command, input: &str) -> Result<Vec<u8>, String> {
+    let program = command.get_program().to_string_lossy().into_owned();
+    let spawned =
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
+    let mut child = spawned.map_err(|error| match error.kind() {
+        ErrorKind::NotFound => format!("`{program}` is not installed or not on PATH"),
+        _ => format!("`{program}` cannot be run: {error}"),
+    })?;
+    let stdin = child.stdin.take();
+    let output = std::thread::scope(|scope| {
+        // A program that stops reading says why in its exit status.
+        scope.spawn(|| stdin.map(|mut stdin| stdin.write_all(input.as_bytes())));
+        child.wait_with_output()
+    });
+    match output.map_err(|error| format!("`{program}` failed: {error}"))? {
+        output if output.status.success() => Ok(output.stdout),
+        output => {
+            let said = String::from_utf8_lossy(&output.stderr);
+            Err(format!("`{program}` failed ({}): {}", output.status, said.trim()))
+        }
+    }
+}
+
+/// Reads what a program made of `originals`. Whatever it changed is a secret.
+fn reveal(
+    path: &Path,
+    program: &str,
+    output: &[u8],
+    originals: &[Node],
+    secrets: &mut Secrets,
+) -> Result<Vec<Node>, Problem> {
+    // The loader's own message could quote a secret that is not yet known to be one.
+    let documents = merge::load("", output).ok().filter(|found| found.len() == originals.len());
+    let unusable = || problem_with(path, format!("`{program}` did not give this file's YAML back"));
+    let mut documents = documents.ok_or_else(unusable)?;
+    for (document, original) in documents.iter_mut().zip(originals) {
+        compare(document, original, "", secrets);
+    }
+    Ok(documents)
+}
+
+/// `path` leaves out list indexes, and starts with a dot.
+fn compare(node: &mut Node, original: &Node, path: &str, secrets: &mut Secrets) {
+    node.position = original.position.clone();
+    let field = path.strip_prefix(".nodes").unwrap_or(path).trim_start_matches('.');
+    let is_name = NAMES.contains(&field) || path.ends_with(".$patch");
+    match (&mut node.value, &original.value) {
+        (Value::Scalar(new), Value::Scalar(old)) if new.text == old.text || is_name => {}
+        (Value::List(new), Value::List(old)) if new.len() == old.len() => {
+            new.iter_mut().zip(old).for_each(|(new, old)| compare(new, old, path, secrets));
+        }
+        (Value::Map(new), Value::Map(old)) => {
+            for entry in new {
+                let twin = old.iter().find(|twin| twin.key.text == entry.key.text);
+                entry.position = twin.map_or(&original.position, |twin| &twin.position).clone();
+                match twin {
+                    Some(twin) => {
+                        let path = format!("{path}.{}", entry.key.text);
+                        compare(&mut entry.value, &twin.value, &path, secrets);
+                    }
+                    None => keep_secret(&mut entry.value, original, secrets),
+                }
+            }
+        }
+        _ => keep_secret(node, original, secrets),
+    }
+}
+
+fn keep_secret(node: &mut Node, original: &Node, secrets: &mut Secrets) {
+    relocate(node, &|position| *position = original.position.clone());
+    let values = descendants(node).into_iter().filter_map(Node::as_str);
+    secrets.extend(values.filter(|text| !matches!(*text, "true" | "false")));
+}

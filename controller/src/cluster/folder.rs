@@ -1,0 +1,183 @@
+//! From a cluster folder to one host's patches.
+
+use std::collections::{BTreeSet, HashMap};
+use std::path::{Path, PathBuf};
+
+use belay_documents::secrets::Secrets;
+use belay_documents::yaml::{self, Node, Position, Value};
+use belay_documents::{Errors, Problem, merge};
+
+use super::manifest::{Manifest, ROLES};
+use super::template::{self, Remark};
+use super::tree::{descendants, relocate, visit};
+use super::{Patches, decrypt, nearest, problem_with, read, walk};
+
+pub struct Folder {
+    manifest: Manifest,
+    /// Each plain file is read once, however many hosts it serves: SOPS and vals are slow.
+    files: HashMap<PathBuf, Result<Vec<Node>, Errors>>,
+    /// Those of `topf.yaml` and of the files read so far.
+    secrets: Secrets,
+    warnings: BTreeSet<Problem>,
+}
+
+pub struct Host {
+    pub name: String,
+    pub role: String,
+    pub inventory: Option<belay_protocol::v1::Inventory>,
+}
+
+/// Whether a template failed only because the host has reported no hardware.
+pub fn lacks_inventory(problem: &Problem) -> bool {
+    problem.message.ends_with(template::NO_INVENTORY)
+}
+
+impl Folder {
+    pub fn open(path: &Path) -> Result<Self, Errors> {
+        let mut secrets = Secrets::default();
+        let manifest = Manifest::load(path, &mut secrets);
+        let secrets = secrets.with_spellings();
+        let mut manifest = manifest.map_err(|errors| masked(errors.0, &secrets))?;
+        let warnings = std::mem::take(&mut manifest.warnings).into_iter().collect();
+        let mut folder = Self { manifest, files: HashMap::new(), secrets, warnings };
+        folder.check_layers();
+        Ok(folder)
+    }
+
+    /// The names and roles in `topf.yaml`.
+    pub fn hosts(&self) -> &[(String, String)] {
+        &self.manifest.hosts
+    }
+
+    /// Everything noticed since the last call, each thing once.
+    pub fn take_warnings(&mut self) -> Vec<Problem> {
+        masked(std::mem::take(&mut self.warnings), &self.secrets).0
+    }
+
+    /// Warns about folders that look like layers, but are none.
+    fn check_layers(&mut self) {
+        let layers = || ["all", "node"].into_iter().chain(ROLES);
+        for (name, path) in named(&self.manifest.patches_dir).filter(|(_, path)| path.is_dir()) {
+            if let Some(layer) = nearest(&name, layers()).filter(|layer| *layer != name) {
+                let warning = problem_with(&path, format!("{name}/ is not a layer and is ignored"));
+                self.warnings.insert(warning.with_fix(format!("did you mean {layer}/?")));
+            }
+        }
+    }
+
+    /// Warns about each `node/` folder that is for none of `hosts`.
+    pub fn check_hosts(&mut self, hosts: &[&str]) {
+        for (name, path) in named(&self.manifest.patches_dir.join("node")) {
+            if !hosts.contains(&&*name) && !name.starts_with('.') {
+                let similar = nearest(&name, hosts.iter().copied());
+                let fix = similar.map(|similar| format!("did you mean {similar}?"));
+                let warning =
+                    problem_with(&path, format!("{name} is no known host, so this is ignored"));
+                self.warnings.insert(Problem { fix, ..warning });
+            }
+        }
+    }
+
+    pub fn patches(&mut self, host: &Host) -> Result<Patches, Errors> {
+        let (files, mut errors) = self.files_of(host);
+        let context = self.manifest.context(host);
+        let (mut documents, mut secrets) = (Vec::new(), self.secrets.clone());
+        for path in files {
+            let loaded = if walk::is_template(&path) {
+                self.render(&path, &context, &mut secrets)
+            } else {
+                self.plain(&path)
+            };
+            match loaded {
+                Ok(patches) => documents.extend(patches),
+                Err(more) => errors.extend(more.0),
+            }
+        }
+        secrets.extend(self.secrets.iter());
+        let secrets = secrets.with_spellings();
+        if !errors.is_empty() {
+            return Err(masked(errors, &secrets));
+        }
+        documents.iter_mut().for_each(sort_deletions);
+        Ok(Patches { secrets: held_by(&documents, &secrets), documents })
+    }
+
+    fn files_of(&mut self, host: &Host) -> (Vec<PathBuf>, Vec<Problem>) {
+        let (mut files, mut errors) = (Vec::new(), Vec::new());
+        let base = &self.manifest.patches_dir;
+        // Behind a dangling `node`, every host's folder would seem merely absent.
+        let nodes = base.join("node");
+        let own = if nodes.exists() { nodes.join(&host.name) } else { nodes };
+        for layer in [base.join("all"), base.join(&host.role), own] {
+            match walk::layer(&layer) {
+                Ok(listing) => {
+                    files.extend(listing.files);
+                    self.warnings.extend(listing.notices);
+                }
+                Err(problem) => errors.push(problem),
+            }
+        }
+        (files, errors)
+    }
+
+    fn plain(&mut self, path: &Path) -> Result<Vec<Node>, Errors> {
+        let load = || decrypt::load(path, &self.manifest.root, &mut self.secrets);
+        self.files.entry(path.into()).or_insert_with(load).clone()
+    }
+
+    fn render(
+        &mut self,
+        path: &Path,
+        context: &serde_json::Value,
+        secrets: &mut Secrets,
+    ) -> Result<Vec<Node>, Errors> {
+        let (file, bytes) = (path.to_string_lossy(), read(path)?);
+        let problem = |Remark { line, message }| {
+            Problem::new(&Position { line: line as u32, ..Position::start_of(&file) }, "", message)
+        };
+        let rendered = template::render(&yaml::decode(&file, &bytes)?, context, secrets);
+        let rendered = rendered.map_err(problem)?;
+        self.warnings.extend(rendered.warnings.into_iter().map(problem));
+        let to_source = |position: &mut Position| {
+            let line = rendered.lines.get((position.line as usize).saturating_sub(1));
+            position.line = line.or(rendered.lines.last()).map_or(1, |line| *line as u32);
+        };
+        let mut loaded = merge::load(&file, rendered.text.as_bytes());
+        match &mut loaded {
+            Ok(documents) => documents.iter_mut().for_each(|node| relocate(node, &to_source)),
+            Err(errors) => errors.0.iter_mut().for_each(|problem| to_source(&mut problem.position)),
+        }
+        loaded
+    }
+}
+
+fn named(folder: &Path) -> impl Iterator<Item = (String, PathBuf)> + use<> {
+    let paths = walk::children(folder).unwrap_or_default().into_iter();
+    paths.filter_map(|path| Some((path.file_name()?.to_str()?.to_owned(), path)))
+}
+
+fn masked(problems: impl IntoIterator<Item = Problem>, secrets: &Secrets) -> Errors {
+    Errors(problems.into_iter().map(|problem| secrets.mask_problem(problem)).collect())
+}
+
+/// TOPF sorts a patch's keys, which decides the one that picks a list item to delete.
+fn sort_deletions(document: &mut Node) {
+    visit(document, &mut |node| {
+        let Value::List(items) = &mut node.value else { return };
+        for item in items.iter_mut().filter(|item| item.get("$patch").is_some()) {
+            if let Value::Map(entries) = &mut item.value {
+                entries.sort_by(|a, b| a.key.text.cmp(&b.key.text));
+            }
+        }
+    });
+}
+
+fn held_by(documents: &[Node], secrets: &Secrets) -> Secrets {
+    let mut text = String::new();
+    for node in documents.iter().flat_map(descendants) {
+        let keys = node.as_map().unwrap_or_default().iter().map(|entry| &*entry.key.text);
+        keys.chain(node.as_str()).for_each(|piece| text.extend([piece, "\0"]));
+    }
+    let is_held = |secret: &&str| Secrets::from_iter([*secret]).appear_in(&text);
+    secrets.iter().filter(is_held).collect::<Secrets>().with_spellings()
+}

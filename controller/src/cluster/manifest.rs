@@ -1,0 +1,194 @@
+//! `topf.yaml`: the cluster's hosts, and the values that templates see.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use belay_documents::secrets::Secrets;
+use belay_documents::yaml::{self, Node, Position};
+use belay_documents::{Errors, Problem, merge};
+use serde_json::{Value as Json, json};
+
+use super::folder::Host;
+use super::tree::to_json;
+use super::{decrypt, nearest, problem_with, read, schematic};
+
+pub const ROLES: [&str; 2] = ["control-plane", "worker"];
+
+/// What the cluster and each node can both set. Most of it is for TOPF alone.
+const SHARED_KEYS: &str = "data talosVersion schematicId factory platform secureboot";
+const CLUSTER_KEYS: &str = "clusterName clusterEndpoint kubernetesVersion patchesDir secretsPath \
+    secretsProvider nodesProvider nodes";
+const NODE_KEYS: &str = "host role ip";
+
+pub struct Manifest {
+    pub root: PathBuf,
+    pub patches_dir: PathBuf,
+    /// Names and roles, in the order listed.
+    pub hosts: Vec<(String, String)>,
+    pub warnings: Vec<Problem>,
+    cluster: Node,
+    nodes: BTreeMap<String, Node>,
+    /// The ID for each value of `schematicId`, where it can be had.
+    schematics: BTreeMap<String, Option<String>>,
+}
+
+fn text<'a>(map: &'a Node, key: &str) -> &'a str {
+    map.get(key).and_then(Node::as_str).unwrap_or_default()
+}
+
+fn about(map: &Node, key: &str, message: impl Into<String>) -> Problem {
+    Problem::new(&map.get(key).unwrap_or(map).position, key, message)
+}
+
+impl Manifest {
+    /// `path` is the folder, or the file itself.
+    pub fn load(path: &Path, secrets: &mut Secrets) -> Result<Self, Errors> {
+        let file = if path.is_file() { path.into() } else { path.join("topf.yaml") };
+        let root = file.parent().filter(|root| *root != "").unwrap_or(Path::new(".")).to_owned();
+        let mut documents = decrypt::load(&file, &root, secrets)?.into_iter();
+        let empty = Node { position: Position::start_of(&file.to_string_lossy()), ..Node::map([]) };
+        let cluster = documents.next().unwrap_or(empty);
+        if let Some(extra) = documents.next() {
+            return Err(Problem::new(&extra.position, "", "this file holds one document").into());
+        }
+        let mut manifest = Self {
+            patches_dir: root.join(text(&cluster, "patchesDir")).components().collect(),
+            root,
+            hosts: Vec::new(),
+            warnings: Vec::new(),
+            cluster: cluster.clone(),
+            nodes: BTreeMap::new(),
+            schematics: BTreeMap::new(),
+        };
+        let mut errors = Vec::from_iter(manifest.check_cluster(&cluster).err());
+        for node in manifest.listed_nodes()? {
+            errors.extend(manifest.add_node(node).err());
+        }
+        if errors.is_empty() { Ok(manifest) } else { Err(Errors(errors)) }
+    }
+
+    fn check_cluster(&mut self, cluster: &Node) -> Result<(), Problem> {
+        if cluster.get("configDir").is_some() {
+            return Err(
+                about(cluster, "configDir", "this key is gone").with_fix("use `patchesDir`")
+            );
+        }
+        if !self.patches_dir.is_dir() {
+            let message = format!("{} is not a folder", self.patches_dir.display());
+            return Err(about(cluster, "patchesDir", message));
+        }
+        self.check_shared(cluster, CLUSTER_KEYS)
+    }
+
+    fn listed_nodes(&self) -> Result<Vec<Node>, Errors> {
+        let list = |node: Option<&Node>| match node.filter(|node| !node.is_null()) {
+            None => Ok(Vec::new()),
+            Some(node) => (node.as_list().map(<[Node]>::to_vec))
+                .ok_or_else(|| Problem::new(&node.position, "nodes", "this must be a list")),
+        };
+        let mut nodes = list(self.cluster.get("nodes"))?;
+        let provider = text(&self.cluster, "nodesProvider");
+        if !provider.is_empty() {
+            let failed = |why: String| about(&self.cluster, "nodesProvider", why);
+            let local = std::path::absolute(self.root.join(provider)).unwrap_or_default();
+            let mut command =
+                Command::new(if provider.contains('/') { local } else { provider.into() });
+            command.args(["nodes", text(&self.cluster, "clusterName")]).current_dir(&self.root);
+            let output = decrypt::run(&mut command, "").map_err(failed)?;
+            nodes.extend(list(yaml::load(provider, &output)?.first())?);
+        }
+        Ok(nodes)
+    }
+
+    fn add_node(&mut self, node: Node) -> Result<(), Problem> {
+        let (host, role, ip) = (text(&node, "host"), text(&node, "role"), text(&node, "ip"));
+        if matches!(host, "" | "." | "..") || host.contains('/') {
+            return Err(about(&node, "host", "a node needs the name of its machine"));
+        }
+        if let Some(first) = self.nodes.get(host) {
+            return Err(about(&node, "host", format!("{host} is also at {}", first.position)));
+        }
+        if !ROLES.contains(&role) {
+            return Err(about(&node, "role", "a node's role is `control-plane` or `worker`"));
+        }
+        if !ip.is_empty() && ip.parse::<std::net::IpAddr>().is_err() {
+            return Err(about(&node, "ip", "this must be an IP address, without a prefix length"));
+        }
+        self.check_shared(&node, NODE_KEYS)?;
+        self.hosts.push((host.into(), role.into()));
+        self.nodes.insert(host.into(), node);
+        Ok(())
+    }
+
+    fn check_shared(&mut self, map: &Node, own_keys: &str) -> Result<(), Problem> {
+        let known = || own_keys.split(' ').chain(SHARED_KEYS.split(' '));
+        for entry in map.as_map().unwrap_or_default() {
+            let key = &entry.key.text;
+            if !known().any(|known| known == key) {
+                let fix = nearest(key, known()).map(|similar| format!("did you mean `{similar}`?"));
+                let warning = Problem::new(&entry.position, key, "this key is unknown and ignored");
+                self.warnings.push(Problem { fix, ..warning });
+            }
+        }
+        if map.get("data").is_some_and(|data| !data.is_null() && data.as_map().is_none()) {
+            return Err(about(map, "data", "this must be a map"));
+        }
+        let given = text(map, "schematicId");
+        let id = match given.strip_prefix('@').map(|file| self.root.join(file)) {
+            Some(file) => self.schematic_from(&file)?,
+            None if given.is_empty() => schematic::id(None),
+            None => Some(given.into()),
+        };
+        self.schematics.insert(given.into(), id);
+        Ok(())
+    }
+
+    fn schematic_from(&mut self, file: &Path) -> Result<Option<String>, Problem> {
+        let documents =
+            merge::load("", &read(file)?).ok().filter(|_| !super::walk::is_template(file));
+        let id = documents.and_then(|documents| schematic::id(documents.first()));
+        if id.is_none() {
+            let warning = problem_with(file, "Belay cannot compute this schematic's ID");
+            self.warnings
+                .push(warning.with_fix("if a template uses .SchematicID, give the ID itself"));
+        }
+        Ok(id)
+    }
+
+    /// A template's dot.
+    pub fn context(&self, host: &Host) -> Json {
+        let unlisted = Node::map([]);
+        let (cluster, node) = (&self.cluster, self.nodes.get(&host.name).unwrap_or(&unlisted));
+        let data = |map: &Node| map.get("data").filter(|d| !d.is_null()).map_or(json!({}), to_json);
+        let ip = text(node, "ip").parse::<std::net::IpAddr>().ok().map(|ip| ip.to_string());
+        let mut context = json!({
+            "ClusterName": text(cluster, "clusterName"),
+            "ClusterEndpoint": text(cluster, "clusterEndpoint"),
+            "KubernetesVersion": text(cluster, "kubernetesVersion"),
+            "TalosVersion": text(cluster, "talosVersion"),
+            "PatchesDir": self.patches_dir.to_string_lossy(),
+            "Data": data(cluster),
+            "Node": {
+                "Host": host.name,
+                "Role": host.role,
+                "IP": ip,
+                "Endpoint": ip.as_ref().unwrap_or(&host.name),
+                "Data": data(node),
+                "TalosVersion": text(node, "talosVersion"),
+                "SchematicID": text(node, "schematicId"),
+                "Factory": text(node, "factory"),
+                "Platform": text(node, "platform"),
+                "SecureBoot": text(node, "secureboot") == "true",
+            },
+        });
+        let chooser = if text(node, "schematicId").is_empty() { cluster } else { node };
+        if let Some(Some(id)) = self.schematics.get(text(chooser, "schematicId")) {
+            context["SchematicID"] = id.as_str().into();
+        }
+        if let Some(inventory) = &host.inventory {
+            context["Node"]["Inventory"] = json!(inventory);
+        }
+        context
+    }
+}
