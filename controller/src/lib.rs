@@ -1,8 +1,9 @@
 //! The Belay controller and `belayctl`.
 //!
-//! `spec`, `render` and `layers` are pure. `service` holds every rule, over `store`; `grpc` only
+//! `spec`, `render`, `layers` and `rollout` are pure. `service` holds every rule, over `store`; `grpc` only
 //! carries calls to it.
 
+mod cluster;
 mod ctl;
 mod error;
 mod grpc;
@@ -10,6 +11,7 @@ mod layers;
 mod operator_config;
 mod pki;
 mod render;
+mod rollout;
 mod server;
 mod service;
 mod spec;

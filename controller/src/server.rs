@@ -77,6 +77,7 @@ async fn run(Arguments { data_dir, listen }: Arguments) -> Result<()> {
     info!("listening on {bound}");
     tokio::spawn(crate::systemd::report(service.clone(), bound));
 
+    tokio::spawn(service.clone().drive_rollouts());
     // Streams never end by themselves, and all that was promised is stored: nothing to wait for.
     tokio::select! {
         served = crate::grpc::serve(service, listener) => served?,

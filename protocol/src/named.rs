@@ -4,21 +4,20 @@ use std::marker::PhantomData;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::v1::{MachineState, Verdict};
+use crate::v1::{HostStage, MachineState, RolloutState, Verdict};
 
-impl MachineState {
-    /// As JSON spells it.
-    pub fn name(self) -> String {
-        spelling(self)
-    }
+macro_rules! with_name {
+    ($($kind:ty),*) => {$(
+        impl $kind {
+            /// As JSON spells it.
+            pub fn name(self) -> String {
+                spelling(self)
+            }
+        }
+    )*};
 }
 
-impl Verdict {
-    /// As JSON spells it.
-    pub fn name(self) -> String {
-        spelling(self)
-    }
-}
+with_name!(HostStage, MachineState, RolloutState, Verdict);
 
 fn spelling(value: impl Serialize) -> String {
     serde_json::to_value(value).and_then(serde_json::from_value).unwrap_or_default()

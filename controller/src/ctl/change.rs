@@ -24,7 +24,7 @@ enum Mode {
 
 #[derive(Args)]
 #[command(next_help_heading = "Applying")]
-pub struct ChangeFlags {
+pub struct TrialFlags {
     /// When the changes take effect
     #[arg(long, default_value = "auto")]
     mode: Mode,
@@ -37,6 +37,13 @@ pub struct ChangeFlags {
     /// Do not check by ARP that a new address is free
     #[arg(long)]
     no_conflict_check: bool,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Applying")]
+pub struct ChangeFlags {
+    #[command(flatten)]
+    trial: TrialFlags,
     /// Only show the host's plan
     #[arg(long)]
     dry_run: bool,
@@ -47,8 +54,8 @@ pub struct ChangeFlags {
     wait: WaitFlags,
 }
 
-impl ChangeFlags {
-    fn options(&self, dry_run: bool) -> v1::ChangeOptions {
+impl TrialFlags {
+    pub fn options(&self, dry_run: bool) -> v1::ChangeOptions {
         let mode = match self.mode {
             Mode::Auto => v1::Mode::Auto,
             Mode::Staged => v1::Mode::Staged,
@@ -75,10 +82,13 @@ pub async fn run(
     ) -> std::result::Result<Response<v1::ChangeResponse>, Status>,
 ) -> Result<()> {
     if flags.dry_run {
-        return print_preview(context, send(machine, flags.options(true)).await?.into_inner());
+        return print_preview(
+            context,
+            send(machine, flags.trial.options(true)).await?.into_inner(),
+        );
     }
     if should_ask(flags.yes) {
-        let response = send(machine, flags.options(true)).await?.into_inner();
+        let response = send(machine, flags.trial.options(true)).await?.into_inner();
         let previewed = response.machine.unwrap_or_default();
         if let Some(preview) = &response.preview {
             let _ = writeln!(anstream::stderr(), "{}", describe(preview));
@@ -87,11 +97,12 @@ pub async fn run(
         machine = previewed.id;
     }
 
-    let response = send(machine, flags.options(false)).await?.into_inner();
+    let response = send(machine, flags.trial.options(false)).await?.into_inner();
     let (machine, generation) = (response.machine.unwrap_or_default(), response.generation);
     match generation {
         Some(generation) if !flags.wait.no_wait => {
-            wait::for_outcome(context, machine, generation, flags.confirm_within, &flags.wait).await
+            wait::for_outcome(context, machine, generation, flags.trial.confirm_within, &flags.wait)
+                .await
         }
         Some(generation) => {
             let headline = wait::stored(&machine, generation);
@@ -108,7 +119,7 @@ pub async fn run(
     }
 }
 
-fn print_preview(context: &Context, response: v1::ChangeResponse) -> Result<()> {
+pub fn print_preview(context: &Context, response: v1::ChangeResponse) -> Result<()> {
     let unchanged = || v1::Preview { plan: Some(v1::Plan::default()), ..v1::Preview::default() };
     let preview = response.preview.unwrap_or_else(unchanged);
     context.print(&preview, || describe(&preview))?;

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use belay_protocol::tls::ClientTls;
 use belay_protocol::v1::operator_client::OperatorClient;
+use belay_protocol::v1::rollouts_client::RolloutsClient;
 use belay_protocol::{MAX_MESSAGE_BYTES, dial};
 use tonic::transport::Channel;
 
@@ -15,9 +16,18 @@ use crate::operator_config::{FILE_NAME, OperatorConfig};
 const DIAL_PATIENCE: Duration = Duration::from_secs(10);
 
 pub type Client = OperatorClient<Channel>;
+pub type RolloutClient = RolloutsClient<Channel>;
 
 impl Context {
     pub(super) async fn connect(&self) -> Result<Client> {
+        Ok(OperatorClient::new(self.dial().await?).max_decoding_message_size(MAX_MESSAGE_BYTES))
+    }
+
+    pub(super) async fn connect_rollouts(&self) -> Result<RolloutClient> {
+        Ok(RolloutsClient::new(self.dial().await?).max_decoding_message_size(MAX_MESSAGE_BYTES))
+    }
+
+    async fn dial(&self) -> Result<Channel> {
         let path = self.config.clone().map_or_else(default_config, Ok)?;
         let config = OperatorConfig::load(&path).map_err(Failure::BadInput)?;
         let in_file =
@@ -33,7 +43,7 @@ impl Context {
                 "{error}; is the controller running there? --controller names another"
             ))
         })?;
-        Ok(OperatorClient::new(connection.channel).max_decoding_message_size(MAX_MESSAGE_BYTES))
+        Ok(connection.channel)
     }
 }
 

@@ -3,11 +3,11 @@
 use belay_protocol::v1::{self, MachineRequest};
 use clap::{Args, Subcommand};
 
-use super::change::{self, ChangeFlags};
+use super::change::{self, ChangeFlags, TrialFlags};
 use super::client::Client;
 use super::edit::EditFlags;
 use super::wait::{self, WaitFlags};
-use super::{Context, Result, ask, note, should_ask, show};
+use super::{Context, Result, ad_hoc, ask, note, should_ask, show};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -19,6 +19,10 @@ pub enum Command {
     Approve(EditArguments),
     /// Change the given fields of a machine. A repeatable flag replaces its list
     Set(EditArguments),
+    /// Set a machine's ad hoc layer: patches that override its other documents
+    Apply(ad_hoc::Arguments<ChangeFlags>),
+    /// Show what `machine apply` would do, as the host itself plans it
+    Plan(ad_hoc::Arguments<TrialFlags>),
     /// Send a machine nothing until it is approved. Its network stays as it is
     Reject(Confirmed),
     /// Revoke a host and forget its machine. Its network stays as it is
@@ -109,6 +113,8 @@ pub async fn run(context: &Context, command: Command) -> Result<()> {
         }
         Command::Approve(arguments) => edit(context, client, arguments, true).await,
         Command::Set(arguments) => edit(context, client, arguments, false).await,
+        Command::Apply(arguments) => ad_hoc::apply(context, client, arguments).await,
+        Command::Plan(arguments) => ad_hoc::plan(context, client, arguments).await,
         Command::Reject(confirmed) => {
             let request = confirmed.request(&mut client, "Reject").await?;
             done(client.reject_machine(request).await?.into_inner(), "is rejected.")
@@ -174,11 +180,11 @@ async fn edit(
 }
 
 /// The documents are YAML already, so only JSON wraps them.
-fn render(context: &Context, rendered: v1::RenderMachineResponse) -> Result<()> {
+pub fn render(context: &Context, rendered: v1::RenderMachineResponse) -> Result<()> {
     use belay_protocol::output::Format;
 
     if rendered.documents.is_empty() {
-        note("This machine has no documents.");
+        note("There are no documents.");
     }
     let output = if context.output == Format::Json { Format::Json } else { Format::Table };
     Context { config: None, controller: None, output }

@@ -1,10 +1,13 @@
 //! `belayctl`: the operator's command line.
 
+mod ad_hoc;
 mod change;
 mod client;
 mod edit;
 mod failure;
 mod machine;
+mod offline;
+mod rollout;
 mod show;
 mod wait;
 
@@ -59,6 +62,13 @@ enum Command {
     /// List, approve and change machines
     #[command(subcommand)]
     Machine(Box<machine::Command>),
+    /// Send a cluster folder's patches to its hosts
+    #[command(subcommand)]
+    Rollout(rollout::Command),
+    /// Print one host's merged documents from a cluster folder. Needs no controller
+    Render(offline::RenderArguments),
+    /// Merge patches into documents as Talos does, and print the result. Needs no controller
+    Patch(offline::PatchArguments),
 }
 
 #[derive(Subcommand)]
@@ -94,6 +104,9 @@ async fn run(context: &Context, command: Command) -> Result<()> {
             context.print(&created, || created.token.clone())
         }
         Command::Machine(command) => machine::run(context, *command).await,
+        Command::Rollout(command) => rollout::run(context, command).await,
+        Command::Render(arguments) => offline::render(context, arguments),
+        Command::Patch(arguments) => offline::patch(context, arguments),
     }
 }
 

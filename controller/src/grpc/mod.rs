@@ -3,12 +3,14 @@
 mod agent;
 mod listener;
 mod operator;
+mod rollouts;
 #[cfg(test)]
 mod tests;
 
 use belay_protocol::v1::agent_server::AgentServer;
 use belay_protocol::v1::enrolment_server::EnrolmentServer;
 use belay_protocol::v1::operator_server::OperatorServer;
+use belay_protocol::v1::rollouts_server::RolloutsServer;
 use belay_protocol::{DESCRIPTORS, KEEPALIVE, MAX_MESSAGE_BYTES};
 use tokio::net::TcpListener;
 use tonic::metadata::MetadataValue;
@@ -33,12 +35,14 @@ pub async fn serve(service: Service, listener: TcpListener) -> Result<()> {
     let enrolment =
         EnrolmentServer::new(api.clone()).max_decoding_message_size(MAX_ENROLMENT_BYTES);
     let agent = AgentServer::new(api.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
+    let rollouts = RolloutsServer::new(api.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
     let operator = OperatorServer::new(api).max_decoding_message_size(MAX_MESSAGE_BYTES);
 
     let (reporter, health) = tonic_health::server::health_reporter();
     reporter.set_serving::<EnrolmentServer<Api>>().await;
     reporter.set_serving::<AgentServer<Api>>().await;
     reporter.set_serving::<OperatorServer<Api>>().await;
+    reporter.set_serving::<RolloutsServer<Api>>().await;
     let reflection = || {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(DESCRIPTORS)
@@ -55,6 +59,7 @@ pub async fn serve(service: Service, listener: TcpListener) -> Result<()> {
         .add_service(enrolment)
         .add_service(InterceptedService::new(agent, require_certificate))
         .add_service(InterceptedService::new(operator, require_certificate))
+        .add_service(InterceptedService::new(rollouts, require_certificate))
         .serve_with_incoming(connections)
         .await
         .map_err(Error::internal)

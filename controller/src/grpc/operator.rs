@@ -13,16 +13,16 @@ use crate::error::Result;
 use crate::pki::Claim;
 use crate::service::{Change, Operator, Service};
 
-type Answer<T> = Result<Response<T>, Status>;
+pub(super) type Answer<T> = Result<Response<T>, Status>;
 
 impl Api {
     /// The only way from a request to its contents.
-    async fn authorise<R>(&self, request: Request<R>) -> Result<(Operator, R), Status> {
+    pub(super) async fn authorise<R>(&self, request: Request<R>) -> Result<(Operator, R), Status> {
         let claim = claim(&request)?;
         Ok((self.0.run(move |service| service.operator(&claim)).await?, request.into_inner()))
     }
 
-    async fn call<R: Send + 'static, T: Send + 'static>(
+    pub(super) async fn call<R: Send + 'static, T: Send + 'static>(
         &self,
         request: Request<R>,
         work: impl FnOnce(&Service, &Operator, R) -> Result<T> + Send + 'static,
@@ -81,7 +81,9 @@ impl operator_server::Operator for Api {
         });
         let (request, changed) = subscribed.await?.into_inner();
         let (updates, stream) = mpsc::channel(1);
-        tokio::spawn(watch(self.0.clone(), claim, request, changed, updates));
+        let id = request.machine.clone();
+        let read = move |service: &Service| service.progress(&request.machine, request.generation);
+        tokio::spawn(watch(self.0.clone(), claim, id, read, changed, updates));
         Ok(Response::new(ReceiverStream::new(stream)))
     }
 
@@ -97,6 +99,16 @@ impl operator_server::Operator for Api {
         request: Request<v1::EditMachineRequest>,
     ) -> Answer<v1::ChangeResponse> {
         self.edit(request, Change::Set).await
+    }
+
+    async fn apply_machine(
+        &self,
+        request: Request<v1::ApplyMachineRequest>,
+    ) -> Answer<v1::ChangeResponse> {
+        let (by, request) = self.authorise(request).await?;
+        let (change, options) =
+            (Change::Apply(request.documents), request.options.unwrap_or_default());
+        Ok(Response::new(self.0.change(by, request.machine, change, options).await?))
     }
 
     async fn rollback_machine(
@@ -142,24 +154,25 @@ impl operator_server::Operator for Api {
     }
 }
 
-async fn watch(
+/// Sends what `read` gives, and again each time that `subject` changes.
+pub(super) async fn watch<T: Send + 'static>(
     service: Service,
     claim: Claim,
-    request: v1::WatchMachineRequest,
+    subject: String,
+    read: impl Fn(&Service) -> Result<T> + Clone + Send + 'static,
     mut changed: broadcast::Receiver<String>,
-    updates: mpsc::Sender<Result<v1::Progress, Status>>,
+    updates: mpsc::Sender<Result<T, Status>>,
 ) {
     loop {
-        let (claim, id) = (claim.clone(), request.machine.clone());
+        let (claim, read) = (claim.clone(), read.clone());
         let progress = service.run(move |service| {
             service.operator(&claim)?;
-            service.progress(&id, request.generation)
+            read(service)
         });
         if updates.send(progress.await.map_err(Status::from)).await.is_err() {
             return;
         }
-        let next_change =
-            async { while changed.recv().await.is_ok_and(|id| id != request.machine) {} };
+        let next_change = async { while changed.recv().await.is_ok_and(|id| id != subject) {} };
         tokio::select! {
             () = next_change => {}
             () = updates.closed() => return,

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use tracing::info;
 
 use super::machines::{find, require_approved};
-use super::{Operator, Service, ledger};
+use super::{Operator, Service, ledger, rollouts};
 use crate::error::{Error, Result};
 use crate::layers::Layers;
 use crate::render::{Contract, render};
@@ -20,6 +20,8 @@ const LONGEST_WINDOW_MS: u64 = 24 * 60 * 60 * 1000;
 pub enum Change {
     Approve(v1::Edit),
     Set(v1::Edit),
+    /// Replaces the ad hoc layer.
+    Apply(String),
     Rollback,
 }
 
@@ -127,7 +129,7 @@ impl Service {
     }
 
     async fn preview(&self, id: &str, draft: Draft) -> v1::Preview {
-        let documents = draft.content.layers.secrets().mask(&draft.content.documents);
+        let documents = draft.content.layers.compose_masked().unwrap_or_default();
         match self.plan(id, draft.message()).await {
             Ok(plan) => v1::Preview { documents, plan: Some(plan), error: None },
             Err(error) => v1::Preview { documents, plan: None, error: Some(error.to_string()) },
@@ -162,6 +164,7 @@ impl Change {
         match self {
             Self::Approve(_) => "approve",
             Self::Set(_) => "set",
+            Self::Apply(_) => "apply",
             Self::Rollback => "rollback",
         }
     }
@@ -190,13 +193,22 @@ fn prepare(
             let spec = machine.spec.edited(edit, &db.inventory(&machine.id)?)?;
             let mut layers = current_layers(db, &machine)?;
             layers.system.documents = render(&spec, Contract::Typed);
+            let awaited = rollouts::awaiting_approval(db, &machine)?;
+            let has_patches = awaited.is_some();
+            layers.rollout = awaited.unwrap_or(layers.rollout);
             let nothing_to_send = match machine.current {
+                Some(_) if has_patches => false,
                 Some(_) => spec::only_labels(edit) && options.mode == Mode::Auto,
                 None => spec == Spec::default() && layers == Layers::default(),
             };
             (!nothing_to_send)
                 .then(|| Draft::new(&machine, command, by, spec, layers))
                 .transpose()?
+        }
+        Change::Apply(documents) => {
+            let mut layers = current_layers(db, &machine)?;
+            layers.ad_hoc.documents.clone_from(documents);
+            Some(Draft::new(&machine, command, by, machine.spec.clone(), layers)?)
         }
         Change::Rollback => {
             let revisions = db.revisions(&machine.id)?;
@@ -227,7 +239,7 @@ fn relabel(db: Db, machine: &mut Machine, edit: &v1::Edit) -> Result<()> {
     }
 }
 
-fn checked(options: &v1::ChangeOptions, rollback: bool) -> Result<Options> {
+pub(super) fn checked(options: &v1::ChangeOptions, rollback: bool) -> Result<Options> {
     let v1::ChangeOptions { confirm_within_ms, mut hold_ms, skip_conflict_check, .. } = *options;
     let mode = Mode::try_from(options.mode)
         .map_err(|_| Error::invalid("mode", "this controller knows auto, staged and now"))?;

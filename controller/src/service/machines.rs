@@ -102,8 +102,7 @@ impl Service {
         if contract != Contract::Typed {
             layers.system.documents = render(&machine.spec, contract);
         }
-        let documents = layers.compose()?;
-        Ok(if show_secrets { documents } else { layers.secrets().mask(&documents) })
+        if show_secrets { layers.compose() } else { layers.compose_masked() }
     }
 
     /// The host keeps reporting and keeps its network, but is sent nothing until it is approved.

@@ -5,11 +5,14 @@
 
 mod access;
 mod changes;
+mod driver;
 mod fallback;
 mod history;
 mod ledger;
 mod machines;
+mod masking;
 mod reports;
+mod rollouts;
 mod sessions;
 #[cfg(test)]
 pub mod tests;
@@ -17,12 +20,14 @@ mod view;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use tokio::sync::broadcast;
 
 pub use self::access::{Host, Operator};
 pub use self::changes::Change;
+pub use self::rollouts::ROLLOUT_CHANGED;
 use self::sessions::Session;
 pub use self::sessions::SessionId;
 use crate::error::{Error, Result};
@@ -34,6 +39,7 @@ pub struct Service(Arc<Shared>);
 
 struct Shared {
     authority: Authority,
+    started: Instant,
     state: Mutex<State>,
 }
 
@@ -58,10 +64,15 @@ impl Service {
                 Ok(credentials)
             }
         })?;
+        store.write(Durability::Now, driver::restart_deadlines)?;
         store.checkpoint()?;
         let changed = broadcast::Sender::new(1024);
         let state = Mutex::new(State { store, sessions: HashMap::new(), serial: 0, changed });
-        Ok(Self(Arc::new(Shared { authority: Authority::load(credentials)?, state })))
+        Ok(Self(Arc::new(Shared {
+            authority: Authority::load(credentials)?,
+            started: Instant::now(),
+            state,
+        })))
     }
 
     pub fn authority(&self) -> &Authority {
@@ -88,6 +99,10 @@ impl Service {
     /// The ID of each machine that changes from now on. A receiver that lags must read afresh.
     pub fn subscribe(&self) -> broadcast::Receiver<String> {
         self.state().changed.subscribe()
+    }
+
+    fn uptime(&self) -> Duration {
+        self.0.started.elapsed()
     }
 
     /// A panic rolls its transaction back, so the state is sound even then.

@@ -8,15 +8,16 @@ use tracing::info;
 
 use super::changes::Draft;
 use super::sessions::SessionId;
-use super::{Service, access, fallback, ledger, rfc3339, view};
+use super::{Service, access, fallback, ledger, masking, rfc3339, view};
 use crate::error::Result;
 use crate::store::{Db, Durability, Machine, Received, Standing};
 
 impl Service {
-    pub fn report(&self, id: &SessionId, report: v1::Report) -> Result<()> {
+    pub fn report(&self, id: &SessionId, mut report: v1::Report) -> Result<()> {
         let mut state = self.state();
         state.session(id)?;
         let before = state.store.read().machine(&id.machine)?.ok_or_else(access::removed)?;
+        masking::mask_report(state.store.read(), &id.machine, &mut report)?;
         let resumed = Option::zip(before.status.as_ref(), report.status.as_ref())
             .is_some_and(|(old, new)| has_resumed(old, new));
         let has_status = report.status.is_some();

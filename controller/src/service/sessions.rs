@@ -12,6 +12,7 @@ use tracing::{debug, error, info};
 
 use super::changes::Draft;
 use super::machines::{find, require_approved};
+use super::masking::{mask_reply, recent_secrets};
 use super::{Host, Operator, Service, State, access};
 use crate::error::{Error, Result};
 use crate::store::{Durability, Machine};
@@ -100,8 +101,13 @@ impl Service {
             self.run(move |service| require_approved(&find(service.state().store.read(), &id)?))
                 .await?;
         }
+        let machine = id.to_owned();
+        let recent = move |service: &Self| recent_secrets(service.state().store.read(), &machine);
+        let mut secrets = self.run(recent).await?;
+        secrets.extend(&revision.secrets);
         let question = |id| Down::Plan(v1::PlanQuestion { id, revision: Some(revision) });
-        let reply = self.ask(id, capability::PLAN, question).await?;
+        let mut reply = self.ask(id, capability::PLAN, question).await?;
+        mask_reply(&mut reply, &secrets);
         match reply.error {
             Some(error) => Err(Error::invalid("documents", error)),
             None => Ok(reply.plan.unwrap_or_default()),
@@ -119,10 +125,14 @@ impl Service {
             })
             .await?;
         info!(machine = %machine.id, "reboot by {}", by.name());
+        self.ask_to_reboot(&machine.id).await.map(|()| machine)
+    }
+
+    pub(super) async fn ask_to_reboot(&self, id: &str) -> Result<()> {
         let question = |id| Down::Reboot(v1::RebootQuestion { id });
-        match self.ask(&machine.id, capability::REBOOT, question).await?.error {
+        match self.ask(id, capability::REBOOT, question).await?.error {
             Some(error) => Err(Error::NotNow(format!("the host did not reboot: {error}"))),
-            None => Ok(machine),
+            None => Ok(()),
         }
     }
 

@@ -3,6 +3,7 @@
 mod access;
 mod machines;
 mod revisions;
+mod rollouts;
 
 use std::fs::{self, File, OpenOptions};
 use std::io;

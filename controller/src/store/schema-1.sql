@@ -61,3 +61,17 @@ CREATE TABLE outcomes (
     outcome TEXT NOT NULL
 ) STRICT;
 CREATE INDEX outcomes_by_machine ON outcomes (machine, generation);
+
+CREATE TABLE rollouts (
+    id INTEGER PRIMARY KEY,
+    -- It may still send something, or waits for a host's answer.
+    live INTEGER NOT NULL,
+    record TEXT NOT NULL
+) STRICT;
+
+CREATE TABLE rollout_layers (
+    rollout INTEGER NOT NULL,
+    name TEXT NOT NULL COLLATE NOCASE,
+    layer TEXT NOT NULL,
+    PRIMARY KEY (rollout, name)
+) STRICT;

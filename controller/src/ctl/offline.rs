@@ -1,0 +1,134 @@
+//! `belayctl patch` and `belayctl render`, which need no controller.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use belay_documents::secrets::Secrets;
+use belay_documents::yaml::{self, MAX_BYTES, Node};
+use belay_documents::{Errors, Problem, merge};
+use belay_protocol::v1;
+use clap::Args;
+
+use super::{Context, Failure, Result, machine, note};
+use crate::cluster::{self, Folder, Host, Patches};
+
+#[derive(Args)]
+pub struct PatchArguments {
+    /// The documents to patch, or - for standard input
+    base: PathBuf,
+    /// Strategic merge patches, applied in the order given
+    #[arg(short, long = "patch", value_name = "FILE", required = true, num_args = 1..)]
+    patches: Vec<PathBuf>,
+    /// Show the file and line that set each value
+    #[arg(long)]
+    explain: bool,
+}
+
+#[derive(Args)]
+pub struct RenderArguments {
+    /// The cluster folder, with its topf.yaml
+    dir: PathBuf,
+    /// The machine's name
+    #[arg(long)]
+    host: String,
+    /// The documents to merge onto, such as the output of `machine render`
+    #[arg(long, value_name = "FILE")]
+    base: Option<PathBuf>,
+    /// The output of `belay discover -o json`, for .Node.Inventory
+    #[arg(long, value_name = "FILE")]
+    inventory: Option<PathBuf>,
+    /// The role of a host that topf.yaml does not list
+    #[arg(long, value_parser = cluster::ROLES)]
+    role: Option<String>,
+    /// Show the file and line that set each value
+    #[arg(long)]
+    explain: bool,
+    /// Print secrets in the clear
+    #[arg(long)]
+    show_secrets: bool,
+}
+
+impl From<Errors> for Failure {
+    fn from(errors: Errors) -> Self {
+        Self::BadInput(errors.to_string())
+    }
+}
+
+/// The file's name for messages, and its text. `-` is standard input.
+pub fn read(path: &Path) -> Result<(String, String)> {
+    let mut bytes = Vec::new();
+    let mut take = |input: &mut dyn Read| input.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes);
+    let (name, result) = match path.to_string_lossy().into_owned() {
+        name if name == "-" => ("standard input".into(), take(&mut std::io::stdin())),
+        name => (name, std::fs::File::open(path).and_then(|mut file| take(&mut file))),
+    };
+    result.map_err(|error| Failure::BadInput(format!("cannot read {name}: {error}")))?;
+    let text = yaml::decode(&name, &bytes).map_err(Errors::from)?.into_owned();
+    Ok((name, text))
+}
+
+fn load(path: &Path) -> Result<Vec<Node>> {
+    let (name, text) = read(path)?;
+    Ok(merge::load(&name, text.as_bytes())?)
+}
+
+pub fn warn(problems: impl IntoIterator<Item = Problem>) {
+    problems.into_iter().for_each(|problem| note(&format!("warning: {problem}")));
+}
+
+pub fn patch(context: &Context, arguments: PatchArguments) -> Result<()> {
+    let base = load(&arguments.base)?;
+    let mut documents = Vec::new();
+    for path in &arguments.patches {
+        // talosctl marks a file with @, and habits carry over.
+        let unmarked = path.to_str().and_then(|path| path.strip_prefix('@')).map(Path::new);
+        documents.extend(load(unmarked.filter(|_| !path.exists()).unwrap_or(path))?);
+    }
+    let merged = Patches { documents, secrets: Secrets::default() }.onto(Some(base))?;
+    warn(merged.warnings);
+    print(context, &merged.documents, arguments.explain)
+}
+
+pub fn render(context: &Context, arguments: RenderArguments) -> Result<()> {
+    let base = arguments.base.as_deref().map(load).transpose()?;
+    let inventory = arguments.inventory.as_deref().map(read_inventory).transpose()?;
+    let mut folder = Folder::open(&arguments.dir)?;
+    let role = role_of(&folder, &arguments.host, arguments.role)?;
+    if !folder.hosts().is_empty() {
+        let listed = folder.hosts().to_vec();
+        let names = listed.iter().map(|(name, _)| name).chain([&arguments.host]);
+        folder.check_hosts(&names.map(String::as_str).collect::<Vec<_>>());
+    }
+    let patches = folder.patches(&Host { name: arguments.host, role, inventory });
+    warn(folder.take_warnings());
+    let patches = patches?;
+    let mut merged = patches.onto(base)?;
+    warn(merged.warnings);
+    if !arguments.show_secrets {
+        merged.documents.iter_mut().for_each(|document| patches.secrets.mask_node(document));
+    }
+    print(context, &merged.documents, arguments.explain)
+}
+
+fn role_of(folder: &Folder, host: &str, given: Option<String>) -> Result<String> {
+    let listed = folder.hosts().iter().find(|(name, _)| name == host);
+    listed.map(|(_, role)| role.clone()).or(given).ok_or_else(|| {
+        let names: Vec<_> = folder.hosts().iter().map(|(name, _)| name.as_str()).take(20).collect();
+        let choices = if names.is_empty() { "no hosts".into() } else { names.join(", ") };
+        Failure::BadInput(format!(
+            "topf.yaml lists {choices}, but not {host}; to render it all the same, pass --role"
+        ))
+    })
+}
+
+fn read_inventory(path: &Path) -> Result<v1::Inventory> {
+    let (name, text) = read(path)?;
+    serde_json::from_str(&text).map_err(|error| {
+        Failure::BadInput(format!("{name} is not the output of `belay discover -o json`: {error}"))
+    })
+}
+
+fn print(context: &Context, documents: &[Node], explain: bool) -> Result<()> {
+    let documents = if explain { cluster::explain(documents) } else { yaml::emit(documents) };
+    machine::render(context, v1::RenderMachineResponse { documents })
+}
