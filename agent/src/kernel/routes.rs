@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+use belay_documents::model::Family;
 use nix::errno::Errno;
 use nix::libc;
 
@@ -70,32 +71,42 @@ impl Kernel {
         link: Option<&LinkId>,
         mut keep: impl FnMut(&Route) -> bool,
     ) -> Result<Vec<Route>, KernelError> {
+        let mut routes = self.routes_of(Family::Ipv4, protocol, link, &mut keep)?;
+        routes.append(&mut self.routes_of(Family::Ipv6, protocol, link, keep)?);
+        Ok(routes)
+    }
+
+    /// Like [`Kernel::routes`], without walking the other family's tables.
+    pub fn routes_of(
+        &mut self,
+        family: Family,
+        protocol: Option<u8>,
+        link: Option<&LinkId>,
+        mut keep: impl FnMut(&Route) -> bool,
+    ) -> Result<Vec<Route>, KernelError> {
         let Ok(index) = link.map(|link| self.indexes.index(link)).transpose() else {
             return Ok(Vec::new());
         };
-        let mut routes = Vec::new();
-        for family in [INET, INET6] {
-            let filter = Header { family, protocol: protocol.unwrap_or(0), ..Header::default() };
-            let request =
-                filter.request(libc::RTM_GETROUTE, 0).optional(libc::RTA_OIF, index, Request::u32);
-            let dump = self.netlink.dump(&request, |message, kept| {
-                let header = Header::decode(message)?;
-                // A kernel without IPv6 answers for every family, and an old one does not filter.
-                if header.family != family || protocol.is_some_and(|only| only != header.protocol) {
-                    return Ok(());
-                }
-                decode(header, message, &self.indexes, |route| {
-                    if (link.is_none() || route.key.link.as_ref() == link) && keep(&route) {
-                        kept.push(route);
-                    }
-                })
-            });
-            match dump {
-                Err(error) if error.is_any_of(&[Errno::ENODEV, Errno::EAFNOSUPPORT]) => {}
-                dump => routes.append(&mut dump?),
+        let family = wire::family_number(family);
+        let filter = Header { family, protocol: protocol.unwrap_or(0), ..Header::default() };
+        let request =
+            filter.request(libc::RTM_GETROUTE, 0).optional(libc::RTA_OIF, index, Request::u32);
+        let dump = self.netlink.dump(&request, |message, kept| {
+            let header = Header::decode(message)?;
+            // A kernel without IPv6 answers for every family, and an old one does not filter.
+            if header.family != family || protocol.is_some_and(|only| only != header.protocol) {
+                return Ok(());
             }
+            decode(header, message, &self.indexes, |route| {
+                if (link.is_none() || route.key.link.as_ref() == link) && keep(&route) {
+                    kept.push(route);
+                }
+            })
+        });
+        match dump {
+            Err(error) if error.is_any_of(&[Errno::ENODEV, Errno::EAFNOSUPPORT]) => Ok(Vec::new()),
+            dump => dump,
         }
-        Ok(routes)
     }
 }
 

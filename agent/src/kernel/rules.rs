@@ -1,6 +1,6 @@
 //! Routing rules, to and from netlink.
 
-use belay_documents::model::{Family, Rule, RuleAction};
+use belay_documents::model::{Rule, RuleAction};
 use ipnet::IpNet;
 use nix::errno::Errno;
 use nix::libc;
@@ -101,7 +101,7 @@ fn describe(kind: u16, flags: u16, rule: &Rule, protocol: u8) -> Request {
         RuleAction::Prohibit => (FR_ACT_PROHIBIT, None),
     };
     let header = Header {
-        family: if rule.family == Family::Ipv4 { wire::INET } else { wire::INET6 },
+        family: wire::family_number(rule.family),
         destination_length: rule.destination.as_ref().map_or(0, IpNet::prefix_len),
         source_length: rule.source.as_ref().map_or(0, IpNet::prefix_len),
         kind: action,

@@ -28,6 +28,10 @@ pub fn family_of(address: IpAddr) -> u8 {
     if address.is_ipv4() { INET } else { INET6 }
 }
 
+pub fn family_number(family: Family) -> u8 {
+    if family == Family::Ipv4 { INET } else { INET6 }
+}
+
 pub fn ip_family(family: u8) -> Option<Family> {
     match family {
         INET => Some(Family::Ipv4),

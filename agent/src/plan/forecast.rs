@@ -99,6 +99,7 @@ impl<'a> Forecast<'a> {
             Step::DeleteAddress(address) => self.delete_address(address),
             Step::AddRoute(route) => {
                 self.add(Object::Route(route.key.clone()), route.protocol);
+                self.undo.added.remember(route);
                 self.routes.entry(route.key.clone()).or_default().push(route.clone());
             }
             Step::DeleteRoute(route) => {

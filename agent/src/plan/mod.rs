@@ -232,6 +232,11 @@ impl Planner<'_> {
             {
                 self.plan.adopted.push(object.clone());
             }
+            if let Object::Route(key) = &object
+                && let Some(route) = self.kernel.routes.get(key).and_then(|same| same.last())
+            {
+                self.plan.owned.remember(route);
+            }
             self.plan.owned.objects.insert(object, tag);
         }
         if self.plan.postponed {

@@ -1,11 +1,12 @@
 //! The record of what Belay added or adopted. Nothing outside it is ever removed.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 
 use belay_documents::model::Rule;
 use serde::{Deserialize, Serialize};
 
-use crate::network::{AddressKey, LinkId, RouteKey, protocol};
+use crate::network::{AddressKey, LinkId, Route, RouteKey, protocol};
 use crate::settings::{Setting, Value};
 use crate::store::pairs;
 
@@ -41,6 +42,15 @@ pub struct Owned {
     /// What each setting held before Belay wrote it, and holds again when no document names it.
     #[serde(with = "pairs")]
     pub displaced: BTreeMap<Setting, Value>,
+    /// Of the IPv6 routes that have any. The kernel shows them only for the first hop of a multipath route.
+    #[serde(default, with = "pairs")]
+    pub attributes: BTreeMap<RouteKey, Attributes>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Attributes {
+    source: Option<IpAddr>,
+    mtu: Option<u32>,
 }
 
 impl Owned {
@@ -56,9 +66,31 @@ impl Owned {
             .filter(|&recorded| seen == recorded || seen == protocol::UNKNOWN)
     }
 
+    /// Records the attributes that a route is written with.
+    pub fn remember(&mut self, route: &Route) {
+        let attributes = Attributes { source: route.source, mtu: route.mtu };
+        if route.key.destination.addr().is_ipv6() && attributes != Attributes::default() {
+            self.attributes.insert(route.key.clone(), attributes);
+        } else {
+            self.attributes.remove(&route.key);
+        }
+    }
+
+    /// Gives a later hop on record its own attributes, in place of the first hop's.
+    pub fn complete(&self, route: &mut Route) {
+        let later_hop =
+            route.protocol == protocol::UNKNOWN && route.key.destination.addr().is_ipv6();
+        if later_hop && self.has(&Object::Route(route.key.clone())) {
+            let attributes = self.attributes.get(&route.key).copied().unwrap_or_default();
+            (route.source, route.mtu) = (attributes.source, attributes.mtu);
+        }
+    }
+
     /// Adds what `other` holds. The oldest displaced value is the one to return to.
     pub fn absorb(&mut self, other: &Self) {
         self.objects.extend(other.objects.iter().map(|(object, &tag)| (object.clone(), tag)));
+        self.attributes.retain(|key, _| !other.has(&Object::Route(key.clone())));
+        self.attributes.extend(other.attributes.clone());
         for (setting, value) in &other.displaced {
             self.displaced.entry(setting.clone()).or_insert_with(|| value.clone());
         }

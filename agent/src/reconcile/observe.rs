@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use belay_documents::model::Family;
+
 use super::{ReconcileError, Reconciler};
 use crate::kernel::KernelError;
 use crate::network::{Route, RouteKey, Step, protocol};
@@ -34,6 +36,7 @@ impl Reconciler {
         let owns = |kind: fn(&Object) -> bool| owned.objects.keys().any(kind);
         if !desired.routes.is_empty() || owns(|object| matches!(object, Object::Route(_))) {
             snapshot.routes = self.kernel.routes(Some(protocol::BELAY), None, |_| true)?;
+            snapshot.routes.iter_mut().for_each(|route| owned.complete(route));
         }
         if !desired.rules.is_empty() || owns(|object| matches!(object, Object::Rule(_))) {
             snapshot.rules = self.kernel.rules()?;
@@ -67,11 +70,12 @@ impl Reconciler {
             if route.protocol == protocol::KERNEL || tagged && own.contains(&route.key) {
                 return false;
             }
+            let group = RouteGroup::of(route);
             let is_static = tagged || STATIC_PROTOCOLS.contains(&route.protocol);
-            if is_static && sought.contains(&route.key) {
+            // IPv6 cannot hold the same hop twice, so whoever has it, that one has to do.
+            if (is_static || group.ipv6) && sought.contains(&route.key) {
                 return true;
             }
-            let group = RouteGroup::of(route);
             if !draft.flushes.iter().any(|flush| flush.takes(&group)) {
                 return false;
             }
@@ -83,13 +87,19 @@ impl Reconciler {
             false
         };
         let mut found = Vec::new();
-        if count_all && !draft.flushes.is_empty() {
-            found = self.kernel.routes(None, None, keep)?;
-        } else {
-            for protocol in STATIC_PROTOCOLS {
-                found.extend(self.kernel.routes(Some(protocol), None, &mut keep)?);
+        for (family, ipv6) in [(Family::Ipv4, false), (Family::Ipv6, true)] {
+            let seeks = sought.iter().any(|key| key.destination.addr().is_ipv6() == ipv6);
+            let flushes = !draft.flushes.is_empty();
+            // A sought IPv6 route may be a later hop of a route of any protocol.
+            if count_all && flushes || seeks && ipv6 {
+                found.extend(self.kernel.routes_of(family, None, None, &mut keep)?);
+            } else if seeks || flushes {
+                for protocol in STATIC_PROTOCOLS {
+                    found.extend(self.kernel.routes_of(family, Some(protocol), None, &mut keep)?);
+                }
             }
         }
+        found.iter_mut().for_each(|route| owned.complete(route));
         let any = !found.is_empty() || !snapshot.other_routes.is_empty();
         snapshot.routes.extend(found);
         Ok(any)
