@@ -192,3 +192,24 @@ fn a_rule_can_be_widened_and_narrowed_in_place() {
         assert_eq!(host.state().with("rule"), [expected]);
     }
 }
+
+#[test]
+fn each_hop_of_an_ipv6_multipath_route_keeps_its_own_source_and_mtu() {
+    let (host, _router) = site();
+    let uplinks = |mtu: u32| {
+        let hop = |n: u32, mtu: u32| {
+            let (gateway, source) = (format!("2001:db8:{n}::1"), format!("2001:db8:{n}::10"));
+            let routes = json!([{"gateway": gateway, "source": source, "mtu": mtu}]);
+            link(&format!("eth{}", n - 1), &[&format!("{source}/64")], json!({"routes": routes}))
+        };
+        hop(1, 1400) + &hop(2, mtu)
+    };
+    let second_hop = || host.ip("route get 2001:db8:f::1 oif eth1");
+    for mtu in [1300, 1350] {
+        host.apply(&uplinks(mtu)).ok();
+        assert_mentions(second_hop(), &["src 2001:db8:2::10", &format!("mtu {mtu}")]);
+        assert_eq!(host.apply(&uplinks(mtu)).netlink_writes(), [""; 0]);
+    }
+    host.apply(&uplinks(1450)).args("--confirm-within 1ms").run().exited(1);
+    assert_mentions(second_hop(), &["src 2001:db8:2::10", "mtu 1350"]);
+}

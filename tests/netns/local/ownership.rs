@@ -25,7 +25,7 @@ fn replacing_a_primary_address_spares_its_secondaries_and_routes() {
     host.state().assert_is(&before, "after the undo");
     // The kernel flushes routes without an event, but one that was put back would show.
     let disturbs = |event: &String| {
-        event.contains("default")
+        event.contains("default via")
             || event.starts_with("Deleted") && event.contains("inet 192.0.2.50")
     };
     assert_eq!(events.take().into_iter().find(disturbs), None);

@@ -125,7 +125,7 @@ impl Sequence {
     }
 
     fn try_and_undo(&mut self) {
-        let (before, revision) = (self.host.state(), self.next_revision("try and undo"));
+        let (before, revision) = (self.state(), self.next_revision("try and undo"));
         self.daemon.get_or_insert_with(|| self.host.daemon());
         self.host.apply(&revision.documents).args("--confirm-within 1h").ok();
         self.check(&revision);
@@ -134,20 +134,20 @@ impl Sequence {
             return self.running = revision;
         }
         self.host.belay("rollback").ok();
-        self.host.state().assert_is(&before, "after the undo");
+        self.state().assert_is(&before, "after the undo");
     }
 
     fn crash(&mut self) {
         self.stop_daemon();
         let point = self.rng.usize(1..25);
         let (before, revision) =
-            (self.host.state(), self.next_revision(&format!("crash at {point} in")));
+            (self.state(), self.next_revision(&format!("crash at {point} in")));
         let old = self.host.status()["running"].clone();
         let apply =
             self.host.apply(&revision.documents).env("BELAY_CRASH_AT", point.to_string()).run();
         assert!(matches!(apply.code, 0 | 137), "{apply}");
         if CrashMatrix::by_a_command(&self.host)["running"] == old {
-            self.host.state().assert_is(&before, "after the recovery");
+            self.state().assert_is(&before, "after the recovery");
         } else {
             self.check(&revision);
             self.running = revision;
@@ -156,11 +156,11 @@ impl Sequence {
 
     fn restart(&mut self) {
         self.story += "restart\n";
-        let before = self.host.state();
+        let before = self.state();
         self.stop_daemon();
         let daemon = self.daemon.insert(self.host.start_daemon(self.host.belay("run").traced()));
         assert_eq!(daemon.netlink_writes(), [""; 0]);
-        self.host.state().assert_is(&before, "after the restart");
+        self.state().assert_is(&before, "after the restart");
     }
 
     fn stop_daemon(&mut self) {
@@ -169,19 +169,21 @@ impl Sequence {
         }
     }
 
+    /// Whether a gateway needs `onlink` depends on the addresses at the time its route was added.
+    fn state(&self) -> State {
+        State(self.host.state().0.iter().map(|line| line.replace(" onlink", "")).collect())
+    }
+
     fn check(&self, revision: &Revision) {
         let (links, objects): (Vec<_>, Vec<_>) =
-            self.host.state().0.into_iter().partition(|line| line.starts_with("link "));
+            self.state().0.into_iter().partition(|line| line.starts_with("link "));
         for (name, settings) in &revision.links {
             let start = format!("link {name} {settings}");
             assert!(links.iter().any(|line| line.starts_with(&start)), "no {start:?} in {links:?}");
         }
-        // How a gateway is made reachable is Belay's choice.
-        let mut seen: Vec<_> = objects.iter().map(|line| line.replace(" onlink", "")).collect();
         let mut wanted: Vec<_> = self.foreign.iter().map(|&line| line.to_owned()).collect();
         wanted.extend(revision.objects.iter().cloned());
-        seen.sort();
         wanted.sort();
-        State(seen).assert_is(&State(wanted), "the kernel differs from the revision");
+        State(objects).assert_is(&State(wanted), "the kernel differs from the revision");
     }
 }
