@@ -93,3 +93,29 @@ impl fmt::Display for Class {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_longest_whole_prefix_wins() {
+        assert_eq!(Class::of("BondConfig.up"), Class::Live);
+        assert_eq!(Class::of("BondConfig.updelay"), Class::RebootRequired);
+        assert_eq!(Class::of("machine.install.disk"), Class::InstallTimeOnly);
+        assert_eq!(Class::of("AnythingElse"), Class::RebootRequired);
+    }
+
+    #[test]
+    fn the_manual_has_the_current_table() {
+        let mut table = "| Class | Paths |\n|---|---|\n".to_owned();
+        for (class, paths) in TABLE {
+            table += &format!("| `{class}` | `{}` |\n", paths.join("`, `"));
+        }
+        let manual = include_str!("../../docs/documents.md");
+        assert!(
+            manual.contains(&(table.clone() + "\n")),
+            "docs/documents.md should have:\n{table}"
+        );
+    }
+}

@@ -12,6 +12,8 @@ use crate::selector::LinkSelector;
 pub(crate) struct Aliases {
     /// By the NIC's kernel name.
     pub labels: BTreeMap<String, Label>,
+    /// The NICs that each document's selector matches, whether or not it got to name them.
+    pub matched: BTreeMap<String, Vec<String>>,
     /// Documents that name no NIC, and why.
     pub unmatched: BTreeMap<String, String>,
     pub conflicts: Vec<String>,
@@ -31,6 +33,9 @@ impl Aliases {
         let mut aliases = Self::default();
         for (name, selector) in &config.aliases {
             let matches = aliases.matches(name, selector, &nics);
+            aliases
+                .matched
+                .insert(name.clone(), matches.iter().map(|nic| nic.name.clone()).collect());
             match name.strip_suffix("%d") {
                 _ if matches.is_empty() => {
                     aliases.give_up(name, format!("no NIC matches `{selector}`"), links)

@@ -62,6 +62,12 @@ fn reach(document: &str, old: &Side, new: &Side) -> BTreeSet<String> {
     let mut links = BTreeSet::new();
     for side in [old, new] {
         links.extend(side.aliases.given_by(document).into_keys().map(str::to_owned));
+        // What it names also depends on whether these are taken from other aliases, or given to them.
+        let changes_hands =
+            |nic: &&String| old.aliases.labels.get(*nic) != new.aliases.labels.get(*nic);
+        links.extend(
+            side.aliases.matched.get(document).into_iter().flatten().filter(changes_hands).cloned(),
+        );
         let rules = side.config.rules.values().flatten();
         let in_rules = rules.flat_map(|rule| rule.input.iter().chain(&rule.output));
         let could_name = |name: &&String| *name == document || number_in(document, name).is_some();

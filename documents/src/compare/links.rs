@@ -16,15 +16,16 @@ use crate::model::{Device, Dhcp, Link};
 
 pub(super) fn compare(old: &Side, new: &Side, diff: &mut Diff) {
     let absent = Site::default();
-    let lower_links = tie_structure(old, new, &mut diff.ties);
+    tie_structure(old, new, &mut diff.ties);
     for (key, before, after) in paired(&old.sites, &new.sites) {
         let mut pair = Pair {
             before: before.unwrap_or(&absent),
             after: after.unwrap_or(&absent),
             changes: Vec::new(),
         };
-        pair.compare(lower_links.contains(key));
-        if !pair.changes.is_empty() {
+        pair.compare(before.is_some() != after.is_some());
+        let gains_or_loses_documents = pair.before.parts.is_empty() != pair.after.parts.is_empty();
+        if gains_or_loses_documents || !pair.changes.is_empty() {
             diff.ties.touch(key);
         }
         diff.changes
@@ -42,7 +43,7 @@ struct Pair<'a> {
 }
 
 impl<'a> Pair<'a> {
-    fn compare(&mut self, is_lower_link: bool) {
+    fn compare(&mut self, comes_or_goes: bool) {
         self.device();
         self.scalar("hardwareAddr", |link| link.mac);
         self.scalar("mtu", |link| link.mtu);
@@ -63,9 +64,7 @@ impl<'a> Pair<'a> {
         self.dhcp("DHCPv6Config", |link| link.dhcp6.as_ref());
         // Any link that is mentioned is up by default, which is news only if nothing else is.
         let is_down = |site: &Site| site.link.up == Some(false);
-        if is_down(self.before)
-            || is_down(self.after)
-            || (self.changes.is_empty() && !is_lower_link)
+        if is_down(self.before) || is_down(self.after) || (self.changes.is_empty() && comes_or_goes)
         {
             self.up();
         }
@@ -186,18 +185,15 @@ fn locate(part: &Part, field: &str) -> (Class, String, String) {
     (class, format!("{}.{field}", part.origin.path()), part.target.to_string())
 }
 
-/// Ties devices to their parents and members on both sides, and gives those.
-fn tie_structure<'a>(old: &'a Side, new: &'a Side, ties: &mut Ties) -> BTreeSet<&'a String> {
-    let mut lower_links = BTreeSet::new();
+/// Ties devices to their parents and members on both sides.
+fn tie_structure(old: &Side, new: &Side, ties: &mut Ties) {
     for (key, site) in old.sites.iter().chain(&new.sites) {
         let Some(device) = &site.link.device else { continue };
         let tie = if matches!(device, Device::Vlan { .. }) { Tie::Parent } else { Tie::Membership };
         for lower in device.lower_links() {
             ties.both_ways(Subject::link(key), Subject::link(lower), tie);
-            lower_links.insert(lower);
         }
     }
-    lower_links
 }
 
 /// Documents are kept whole, so all the links that a changed one reaches are held together.
