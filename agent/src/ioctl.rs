@@ -144,3 +144,44 @@ pub fn join_link_group(socket: BorrowedFd<'_>, index: u32, group: Mac) -> io::Re
     Errno::result(unsafe { libc::setsockopt(socket.as_raw_fd(), level, option, value, length) })?;
     Ok(())
 }
+
+#[derive(Clone, Copy)]
+pub enum PartitionChange {
+    Add = 1,
+    Resize = 3,
+}
+
+/// Tells the kernel of one partition of a disk, whose others may be in use. Writes nothing.
+pub fn change_partition(
+    disk: BorrowedFd<'_>,
+    change: PartitionChange,
+    number: u32,
+    bytes: std::ops::Range<u64>,
+) -> io::Result<()> {
+    const BLKPG: libc::c_ulong = nix::request_code_none!(0x12, 105) as _;
+    #[repr(C)]
+    struct Partition {
+        start: u64,
+        length: u64,
+        number: u32,
+        unused_names: [u8; 128],
+    }
+    #[repr(C)]
+    struct Request {
+        operation: libc::c_int,
+        flags: libc::c_int,
+        length: libc::c_int,
+        partition: *const Partition,
+    }
+    let (start, length) = (bytes.start, bytes.end - bytes.start);
+    let partition = Partition { start, length, number, unused_names: [0; 128] };
+    let request = Request {
+        operation: change as libc::c_int,
+        flags: 0,
+        length: size_of::<Partition>() as libc::c_int,
+        partition: &raw const partition,
+    };
+    // SAFETY: the two are laid out as `blkpg_ioctl_arg` and `blkpg_partition`, and only read.
+    Errno::result(unsafe { libc::ioctl(disk.as_raw_fd(), BLKPG as _, &raw const request) })?;
+    Ok(())
+}

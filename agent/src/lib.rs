@@ -21,5 +21,6 @@ mod settings;
 mod store;
 mod transaction;
 mod uplink;
+mod volumes;
 
 pub use cli::main;

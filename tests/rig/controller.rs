@@ -84,6 +84,11 @@ impl Controller {
 }
 
 impl Host {
+    /// `belay-controller` with no arguments but these.
+    pub fn belay_controller(&self, args: &str) -> Cmd {
+        Cmd::new(self, binaries::controller("belay-controller")).args(args)
+    }
+
     /// `belayctl` without credentials.
     pub fn belayctl(&self, args: &str) -> Cmd {
         Cmd::new(self, binaries::controller("belayctl")).args(args)

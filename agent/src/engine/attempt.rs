@@ -344,14 +344,18 @@ impl Engine {
         let restaged = !repeat
             && (!proposal.report.changes.is_empty() || was_staged != self.store.staged.is_some());
         let changed = proposal.acts() || restaged;
+        let is_documents = proposal.subject.is_documents();
         let finished = self.finish(proposal.subject, proposal.report.may_cut_management);
         let outcome = self.store.history.last().filter(|_| !traceless).cloned();
         if let Some((respond, outcome)) = confirming.zip(outcome.clone()) {
             respond(Reply::Ended(outcome));
         }
-        if let Some(respond) = respond {
-            let report = Report { plan: proposal.report, changed, trial: None, outcome };
-            respond(finished.map_or_else(Reply::Failure, |()| Reply::Report(Box::new(report))));
+        let report = Report { plan: proposal.report, changed, trial: None, outcome };
+        match (finished, respond) {
+            (Ok(()), respond) if is_documents => self.provision_volumes(report, respond),
+            (Ok(()), Some(respond)) => respond(Reply::Report(Box::new(report))),
+            (Err(failure), Some(respond)) => respond(Reply::Failure(failure)),
+            (_, None) => {}
         }
     }
 

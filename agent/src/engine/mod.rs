@@ -9,6 +9,7 @@
 mod attempt;
 mod backoff;
 mod declaration;
+mod disks;
 mod local;
 mod proposal;
 mod reboot;
@@ -151,6 +152,7 @@ impl Engine {
     fn run_while(&mut self, busy: impl Fn(&Self) -> bool) {
         loop {
             self.tick(Instant::now());
+            self.follow_volumes();
             self.publish();
             if !busy(self) {
                 return;

@@ -95,6 +95,7 @@ impl Engine {
             }
             self.report_steps(survey, &mut proposal.report)?;
         }
+        self.preview_volumes(&mut proposal);
         self.mask_plan(&mut proposal.report);
         Ok(proposal)
     }

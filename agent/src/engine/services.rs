@@ -12,7 +12,7 @@ use crate::dhcp::Dhcp;
 use crate::lldp::Lldp;
 use crate::plan::Snapshot;
 use crate::uplink::{self, Uplink};
-use crate::{discover, kernel};
+use crate::{discover, kernel, volumes};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -35,6 +35,7 @@ pub struct Services {
     pub settings: DaemonSettings,
     pub dhcp: Option<Dhcp>,
     lldp: Option<Lldp>,
+    pub volumes: Option<volumes::Worker>,
     uplink: Option<Arc<Uplink>>,
     inventory: Option<Sender<Hardware>>,
     /// Set while a wake-up is on its way, so that a storm of events queues only one.
@@ -85,12 +86,15 @@ impl Engine {
         if let Some(fault) = &self.fault {
             tracing::error!("the network is left as it is: {fault}");
         }
+        let volumes = volumes::Worker::start(&self.paths, wake.clone());
+        let volumes = optional(volumes, "volumes are not set up at start", &mut warnings);
         let lldp = optional(Lldp::start(wake), "LLDP is not received", &mut warnings);
         let inventory = uplink.clone().map(report_hardware);
         self.services = Some(Services {
             settings,
             dhcp: dhcp.ok(),
             lldp,
+            volumes,
             uplink,
             inventory,
             woken,

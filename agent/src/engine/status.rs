@@ -40,6 +40,7 @@ impl Engine {
             fighting: self.repairs.backoff.fighting_until(Instant::now()).is_some(),
             fault: self.fault.clone(),
             links: self.links(survey),
+            volumes: self.volume_status(),
             unmanaged: self.running.unmanaged(),
             controller: services.and_then(|services| services.controller.clone()),
             daemon: services.is_some(),

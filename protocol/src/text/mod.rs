@@ -18,7 +18,8 @@ pub use status::status;
 use crate::v1::RevisionId;
 
 /// A size in binary units, such as `1.5 GiB`.
-fn size(bytes: u64) -> String {
+/// Rounded, in binary units.
+pub fn size(bytes: u64) -> String {
     let units = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
     let power = bytes.max(1).ilog(1024);
     let amount = format!("{:.1}", bytes as f64 / 1024_f64.powi(power as i32));

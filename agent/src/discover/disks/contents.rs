@@ -18,6 +18,7 @@ use crate::discover::{host, printable};
 pub struct Signature {
     /// libblkid's name for it, or `ambiguous` where it found several.
     pub kind: String,
+    pub is_filesystem: bool,
     pub label: Option<String>,
     pub uuid: Option<String>,
     pub block_size: u64,
@@ -88,13 +89,13 @@ pub fn probe(file: &File, start: u64, size: u64) -> io::Result<Contents> {
 }
 
 fn run_probe(file: &File, start: i64, size: i64) -> Result<Contents, BlkidErr> {
-    use BlkidSublks::{Badcsum, Label, Type, Uuid};
+    use BlkidSublks::{Badcsum, Label, Type, Usage, Uuid};
 
     let mut probe = BlkidProbe::new()?;
     probe.set_device(file.as_raw_fd(), start, size)?;
     probe.enable_superblocks(true)?;
     // A header with a bad checksum still marks data that someone may want back.
-    probe.set_superblock_flags(BlkidSublksFlags::new(vec![Type, Label, Uuid, Badcsum]))?;
+    probe.set_superblock_flags(BlkidSublksFlags::new(vec![Type, Usage, Label, Uuid, Badcsum]))?;
     probe.enable_partitions(true)?;
     if probe.do_safeprobe()? == BlkidSafeprobeRet::Ambiguous {
         let signature = Signature { kind: "ambiguous".into(), ..Signature::default() };
@@ -113,6 +114,7 @@ fn signature(value: impl Fn(&str) -> Option<String>) -> Option<Signature> {
     let number = |name| value(name).and_then(|text| text.parse().ok()).unwrap_or(0);
     Some(Signature {
         kind: value("TYPE")?,
+        is_filesystem: value("USAGE").as_deref() == Some("filesystem"),
         label: value("LABEL"),
         uuid: value("UUID"),
         block_size: number("BLOCK_SIZE"),

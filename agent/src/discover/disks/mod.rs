@@ -16,7 +16,7 @@ use belay_protocol::v1;
 use super::identifiers;
 pub use contents::Signature;
 pub use identity::Identity;
-use sysfs::Node;
+pub use sysfs::Node;
 pub use usage::{Mount, mounts};
 pub use watch::watch;
 

@@ -1,6 +1,7 @@
 //! What the kernel already knows about block devices. Nothing here waits for a device.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -32,6 +33,26 @@ impl Node {
 
     pub fn entries(&self, folder: &str) -> Vec<String> {
         entries(&self.0.join(folder))
+    }
+
+    pub fn device_number(&self) -> Option<u64> {
+        let text = self.text("dev")?;
+        let (major, minor) = text.split_once(':')?;
+        Some(nix::sys::stat::makedev(major.parse().ok()?, minor.parse().ok()?))
+    }
+
+    /// The bytes of this disk that the kernel has a partition for.
+    pub fn partition_extent(&self, number: u32) -> Option<Range<u64>> {
+        let (name, _) = self.own_partitions().find(|(_, found)| *found == number)?;
+        let [start, size] = ["start", "size"].map(|file| Self::new(&name).number(file) * SECTOR);
+        Some(start..start + size)
+    }
+
+    fn own_partitions(&self) -> impl Iterator<Item = (String, u32)> {
+        self.entries("").into_iter().filter_map(|name| {
+            let number = self.text(&format!("{name}/partition"))?.parse().ok()?;
+            Some((name, number))
+        })
     }
 
     /// The state of a device that would make a read wait.
@@ -125,15 +146,12 @@ fn describe(name: &str) -> Option<Disk> {
 }
 
 fn partitions(disk: &Node) -> Vec<Partition> {
-    let own = disk.entries("").into_iter().filter_map(|name| {
-        let number = disk.text(&format!("{name}/partition"))?.parse().ok()?;
-        Some((name, number))
-    });
     let mapped = disk.entries("holders").into_iter().filter_map(|name| {
         let number = Node::new(&name).mapped_partition()?;
         Some((name, number))
     });
-    own.chain(mapped)
+    disk.own_partitions()
+        .chain(mapped)
         .map(|(name, number)| {
             let node = Node::new(&name);
             Partition {

@@ -1,0 +1,119 @@
+//! Takes one job at a time, and surveys again after each, until none is left that can be done.
+
+use std::collections::BTreeMap;
+
+use belay_documents::volume::Volume;
+use belay_protocol::v1;
+
+use super::plan::{self, Job, Target, plan};
+use super::record::Record;
+use super::survey::Survey;
+use super::{VolumeError, execute, report};
+use crate::paths::Paths;
+use crate::store::file::StoreError;
+
+/// A tool that fails still causes disk events, which would otherwise have it run for ever.
+const MAX_ATTEMPTS: u32 = 3;
+
+/// Is told how things stand before each job, and answers whether to go on.
+pub type Proceed<'a> = &'a dyn Fn(&[v1::VolumeStatus]) -> bool;
+
+/// For each volume that is not yet ready: how often it was tried, and why that last failed.
+#[derive(Default)]
+pub struct Attempts(BTreeMap<(String, String), (u32, String)>);
+
+impl Attempts {
+    /// Without `proceed`, nothing is written.
+    pub fn run(
+        &mut self,
+        paths: &Paths,
+        volumes: &[Volume],
+        proceed: Option<Proceed>,
+    ) -> Vec<v1::VolumeStatus> {
+        if volumes.is_empty() {
+            return Vec::new();
+        }
+        self.converge(paths, volumes, proceed).unwrap_or_else(|error| {
+            let failed =
+                |volume| report::bare_status(volume, report::FAILED, Some(error.to_string()));
+            volumes.iter().map(failed).collect()
+        })
+    }
+
+    fn converge(
+        &mut self,
+        paths: &Paths,
+        volumes: &[Volume],
+        proceed: Option<Proceed>,
+    ) -> Result<Vec<v1::VolumeStatus>, VolumeError> {
+        if proceed.is_some()
+            && let Err(error) = execute::finish_tables(paths)
+        {
+            // That disk's volumes will say that its table is damaged. The others can go on.
+            tracing::error!("{error}");
+        }
+        loop {
+            let placements = plan(volumes, &Survey::take(paths)?);
+            let mut statuses: Vec<_> = placements
+                .iter()
+                .map(|(volume, it)| report::status(volume, it, self.failure(volume, it)))
+                .collect();
+            statuses.sort_by(|a, b| a.name.cmp(&b.name));
+            let Some(proceed) = proceed else { return Ok(statuses) };
+
+            let jobs =
+                placements.iter().filter_map(|(volume, it)| Some((*volume, it.as_ref().ok()?)));
+            let (ready, open): (Vec<_>, Vec<_>) = jobs.partition(|(_, job)| job.steps.is_empty());
+            ready.iter().for_each(|(volume, job)| _ = self.0.remove(&key(volume, job)));
+            if let Err(error) = remember(paths, ready.iter().flat_map(|(_, job)| &job.target)) {
+                tracing::warn!("{error}");
+            }
+            match open.into_iter().find(|(volume, job)| self.count(volume, job) < MAX_ATTEMPTS) {
+                Some((volume, job)) if proceed(&statuses) => {
+                    self.attempt(paths, volumes, volume, job)
+                }
+                _ => return Ok(statuses),
+            }
+        }
+    }
+
+    fn attempt(&mut self, paths: &Paths, volumes: &[Volume], volume: &Volume, job: &Job) {
+        let still_wanted = || {
+            let fresh = plan(volumes, &Survey::take(paths)?);
+            Ok(fresh.iter().any(|(it, placement)| *it == volume && placement.as_ref() == Ok(job)))
+        };
+        let reason = match execute::execute(paths, volume, job, still_wanted) {
+            Ok(()) => "its steps were taken, but did not have their effect".into(),
+            Err(error) => {
+                tracing::warn!(volume = volume.name, "{error}");
+                error.to_string()
+            }
+        };
+        self.0.insert(key(volume, job), (self.count(volume, job) + 1, reason));
+    }
+
+    fn count(&self, volume: &Volume, job: &Job) -> u32 {
+        self.0.get(&key(volume, job)).map_or(0, |(count, _)| *count)
+    }
+
+    fn failure(&self, volume: &Volume, placement: &plan::Placement) -> Option<&String> {
+        let (count, reason) = self.0.get(&key(volume, placement.as_ref().ok()?))?;
+        (*count >= MAX_ATTEMPTS).then_some(reason)
+    }
+}
+
+/// Notes where ready volumes are, and that they are in use even if someone else mounted them.
+fn remember<'a>(paths: &Paths, ready: impl Iterator<Item = &'a Target>) -> Result<(), StoreError> {
+    Record::update(paths, |record| {
+        for target in ready {
+            record.homes.extend(target.home.clone());
+            record.unformatted.retain(|uuid, _| Some(uuid) != target.uuid.as_ref());
+        }
+    })
+}
+
+/// A disk that is plugged in again has a new sequence number, and so gets new attempts.
+fn key(volume: &Volume, job: &Job) -> (String, String) {
+    let disk = job.target.as_ref().map(|it| it.identity.sequence.as_ref().unwrap_or(&it.disk_name));
+    (volume.partition_label().unwrap_or(volume.name.clone()), disk.cloned().unwrap_or_default())
+}

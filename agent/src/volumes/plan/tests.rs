@@ -1,0 +1,262 @@
+use belay_documents::volume::{self, Filesystem, MountOptions};
+use belay_protocol::v1;
+
+use super::*;
+use crate::discover::disks::{Kind, Mount, Signature};
+use crate::volumes::gpt::Layout;
+use crate::volumes::record::Leftover;
+
+const ADD_TO_BLANK: Step = Step::AddPartition { new_table: true };
+const ADD: Step = Step::AddPartition { new_table: false };
+
+fn volume(name: &str, selector: &str, max: Option<&str>) -> Volume {
+    let partition = volume::Partition {
+        disk: selector.parse().unwrap(),
+        min_size: 100 * MIB,
+        max_size: max.map(|max| max.parse().unwrap()),
+        grow: true,
+    };
+    Volume {
+        name: name.into(),
+        kind: VolumeKind::UserPartition(partition),
+        filesystem: Filesystem::Ext4,
+        mount: MountOptions::default(),
+        encrypted: false,
+    }
+}
+
+/// 1002 MiB, so that 1000 MiB are free. Its serial is its name in capitals.
+fn blank(name: &str) -> (Disk, Space) {
+    let disk = Disk {
+        name: name.into(),
+        dev_path: format!("/dev/{name}").into(),
+        identity: Identity { serial: Some(name.to_uppercase()), ..Identity::default() },
+        size: 1002 * MIB,
+        sector_size: 512,
+        partitionable: true,
+        ..Disk::default()
+    };
+    (disk, Space::Blank)
+}
+
+/// Each partition is a label, its mebibytes and what it holds.
+fn partitioned(name: &str, partitions: &[(&str, Range<u64>, Option<&str>)]) -> (Disk, Space) {
+    let (mut disk, _) = blank(name);
+    for ((label, at, content), number) in partitions.iter().zip(1..) {
+        disk.partitions.push(Partition {
+            name: Some(format!("{name}{number}")),
+            dev_path: format!("/dev/{name}{number}").into(),
+            number,
+            start: at.start * MIB,
+            size: (at.end - at.start) * MIB,
+            label: Some((*label).into()),
+            uuid: Some(format!("uuid-{number}")),
+            signature: content.map(signature),
+            ..Partition::default()
+        });
+    }
+    let space = Space::Gpt(Layout::fresh(disk.size, 512));
+    (disk, space)
+}
+
+fn signature(kind: &str) -> Signature {
+    Signature { kind: kind.into(), is_filesystem: kind != "swap", ..Signature::default() }
+}
+
+fn survey(disks: impl Into<Vec<(Disk, Space)>>) -> Survey {
+    Survey { disks: disks.into(), root: "/var/mnt".into(), ..Survey::default() }
+}
+
+fn job(volume: &Volume, survey: &Survey) -> Job {
+    plan_volume(volume, survey).unwrap()
+}
+
+fn mebibytes(job: &Job) -> Range<u64> {
+    let extent = &job.target.as_ref().unwrap().extent;
+    extent.start / MIB..extent.end / MIB
+}
+
+#[track_caller]
+fn assert_stopped(volume: &Volume, survey: &Survey, reason: &str) {
+    let (Obstacle::Waiting(why) | Obstacle::Refused(why)) =
+        plan_volume(volume, survey).unwrap_err();
+    assert!(why.contains(reason), "{why}");
+}
+
+#[test]
+fn every_form_of_size_is_taken_from_the_free_extent() {
+    let survey = survey([blank("sda")]);
+    for (max, end) in [
+        (None, 1001),
+        (Some("200MiB"), 201),
+        (Some("25%"), 251),
+        (Some("-100MiB"), 901),
+        (Some("-20%"), 801),
+        (Some("1TB"), 1001),
+    ] {
+        let job = job(&volume("data", "true", max), &survey);
+        assert_eq!(job.steps, [ADD_TO_BLANK, Step::Format, Step::Mount]);
+        assert_eq!(mebibytes(&job), 1..end, "{max:?}");
+    }
+    assert_stopped(&volume("data", "true", Some("5%")), &survey, "maxSize allows");
+    let xfs = Volume { filesystem: Filesystem::Xfs, ..volume("data", "true", Some("200MiB")) };
+    assert_stopped(&xfs, &survey, "300");
+}
+
+#[test]
+fn a_volume_without_a_cap_takes_what_the_others_leave() {
+    let volumes = [volume("all", "true", None), volume("some", "true", Some("300MiB"))];
+    let placed = plan(&volumes, &survey([blank("sda")]));
+    let placed = placed.iter().map(|(volume, job)| (&*volume.name, job.as_ref().unwrap()));
+    let placed: Vec<_> = placed.map(|(name, job)| (name, job.steps[0], mebibytes(job))).collect();
+    assert_eq!(placed, [("some", ADD_TO_BLANK, 1..301), ("all", ADD, 301..1001)]);
+}
+
+#[test]
+fn free_space_beside_foreign_partitions_is_used_only_when_no_other_disk_matches() {
+    let shared = partitioned("sda", &[("theirs", 1..100, None), ("more", 300..400, None)]);
+    let volume = volume("data", "true", None);
+    assert_eq!(mebibytes(&job(&volume, &survey([shared.clone()]))), 400..1001);
+
+    let job = job(&volume, &survey([shared, blank("sdb"), blank("sdc")]));
+    assert_eq!(job.target.unwrap().disk_name, "sdb");
+    assert!(job.notes[0].contains("over /dev/sdc") && job.notes[1].contains("other partitions"));
+}
+
+#[test]
+fn the_system_disk_has_to_be_asked_for() {
+    let mut system = partitioned("sda", &[("root", 1..500, Some("ext4"))]);
+    system.0.system = true;
+    let survey = survey([system]);
+    assert_stopped(&volume("data", "disk.size > 1u", None), &survey, "system disk");
+    for selector in ["system_disk", "disk.serial == 'SDA'"] {
+        assert_eq!(mebibytes(&job(&volume("data", selector, None), &survey)), 500..1001);
+    }
+}
+
+#[test]
+fn a_flagged_identifier_picks_no_disk() {
+    let mut twin = blank("sda");
+    twin.0.flags.push(v1::Flag { field: "serial".into(), problem: "repeated".into() });
+    let survey = survey([twin]);
+    assert_stopped(&volume("data", "disk.serial == 'SDA'", None), &survey, "serial is repeated");
+    assert_stopped(&volume("data", "disk.serial != 'SDA'", None), &survey, "no disk matches");
+    assert_eq!(job(&volume("data", "disk.size > 1u", None), &survey).steps[0], ADD_TO_BLANK);
+}
+
+#[test]
+fn a_label_outweighs_the_selector_and_a_mounted_volume_needs_nothing() {
+    let mut survey =
+        survey([blank("sda"), partitioned("sdb", &[("u-data", 1..1001, Some("ext4"))])]);
+    let volume = volume("data", "disk.serial == 'SDA'", None);
+    assert_eq!(job(&volume, &survey).steps, [Step::Mount]);
+    let mut mount = Mount::default();
+    (mount.point, mount.device) = ("/var/mnt/data".into(), Some("sdb1".into()));
+    survey.mounts.push(mount);
+    assert_eq!(job(&volume, &survey).steps, []);
+    survey.mounts[0].flags.push("noexec".into());
+    assert_eq!(job(&volume, &survey).steps, [Step::Remount]);
+    survey.mounts[0].device = None;
+    assert_stopped(&volume, &survey, "something else is mounted");
+}
+
+#[test]
+fn a_label_on_two_disks_needs_the_selector_and_one_on_a_stick_or_path_is_ignored() {
+    let copy = |name| partitioned(name, &[("u-data", 1..1001, Some("ext4"))]);
+    let mut survey = survey([copy("sda"), copy("sdb"), copy("sdc")]);
+    let chosen = |selector, survey: &Survey| {
+        job(&volume("data", selector, None), survey).target.unwrap().disk_name
+    };
+    assert_stopped(&volume("data", "true", None), &survey, "the same label");
+    assert_eq!(chosen("disk.serial == 'SDB'", &survey), "sdb");
+    (survey.disks[0].0.removable, survey.disks[1].0.kind) = (true, Kind::Path);
+    assert_eq!(chosen("true", &survey), "sdc");
+}
+
+#[test]
+fn only_a_partition_that_was_just_made_is_formatted() {
+    let volume = volume("data", "true", None);
+    let holding = |content| survey([partitioned("sda", &[("u-data", 1..1001, content)])]);
+    let just_made = |content, leftover: Option<&str>| {
+        let mut survey = holding(content);
+        let leftover = leftover.map(|kind| Leftover::from(&signature(kind)));
+        survey.record.unformatted.insert("uuid-1".into(), leftover);
+        survey
+    };
+    assert_stopped(&volume, &holding(None), "did not just make it");
+    assert_stopped(&volume, &holding(Some("swap")), "holds swap");
+    assert_eq!(job(&volume, &just_made(None, None)).steps, [Step::Format, Step::Mount]);
+    assert_eq!(
+        job(&volume, &just_made(Some("xfs"), Some("xfs"))).steps,
+        [Step::Format, Step::Mount]
+    );
+    assert_eq!(job(&volume, &just_made(Some("ext4"), None)).steps, [Step::Mount]);
+    assert_stopped(&volume, &just_made(Some("xfs"), None), "holds xfs");
+}
+
+#[test]
+fn a_volume_grows_up_to_its_cap_or_its_neighbour_and_never_shrinks() {
+    let survey =
+        survey([partitioned("sda", &[("u-data", 1..201, Some("ext4")), ("next", 601..700, None)])]);
+    for (max, end) in
+        [(Some("300MiB"), 301), (None, 601), (Some("50%"), 301), (Some("100MiB"), 201)]
+    {
+        let job = job(&volume("data", "true", max), &survey);
+        assert_eq!(mebibytes(&job), 1..end, "{max:?}");
+        assert_eq!(job.steps.contains(&Step::GrowFilesystem), end > 201);
+    }
+}
+
+#[test]
+fn a_volume_waits_for_its_own_disk_rather_than_start_empty_on_another() {
+    let mut survey = survey([blank("sdb")]);
+    let home = Home { disk: "serial:SDA".into(), selector: "true".into() };
+    survey.record.homes.insert("u-data".into(), home);
+    assert_stopped(&volume("data", "true", None), &survey, "it was on serial:SDA");
+    assert_eq!(job(&volume("data", "disk.serial == 'SDB'", None), &survey).steps[0], ADD_TO_BLANK);
+}
+
+#[test]
+fn a_whole_disk_volume_needs_exactly_one_blank_disk() {
+    let kind = VolumeKind::UserDisk("true".parse().unwrap());
+    let volume = Volume { kind, ..volume("a-rather-long-name", "true", None) };
+    assert_eq!(label(&volume).len(), 12);
+    assert_eq!(job(&volume, &survey([blank("sda")])).steps, [Step::Format, Step::Mount]);
+    assert_stopped(&volume, &survey([blank("sda"), blank("sdb")]), "needs one disk");
+    assert_stopped(&volume, &survey([partitioned("sda", &[])]), "partition table");
+}
+
+#[test]
+fn encryption_is_refused() {
+    let volume = Volume { encrypted: true, ..volume("data", "true", None) };
+    assert_stopped(&volume, &survey([blank("sda")]), "encryption");
+}
+
+#[test]
+fn random_layouts_never_get_an_overlap_and_a_second_plan_writes_nothing() {
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..300 {
+        let mut edges: Vec<_> = (0..2 * random.usize(0..3)).map(|_| random.u64(1..1001)).collect();
+        edges.sort_unstable();
+        edges.dedup();
+        let foreign: Vec<_> = edges.chunks_exact(2).map(|at| ("x", at[0]..at[1], None)).collect();
+        let mut survey = survey([partitioned("sda", &foreign)]);
+        let caps = [None, Some("150MiB"), Some("333MB"), Some("40%"), Some("-200MiB")];
+        let volumes = ["a", "b", "c"].map(|name| {
+            let user = volume(name, "true", random.choice(caps).unwrap());
+            Volume { kind: VolumeKind::Raw(user.partition().unwrap().clone()), ..user }
+        });
+        for (volume, job) in plan(&volumes, &survey) {
+            job.iter().for_each(|job| reserve(&mut survey, volume, job));
+        }
+        let partitions = &survey.disks[0].0.partitions;
+        let mut extents: Vec<_> =
+            partitions.iter().map(|it| it.start..it.start + it.size).collect();
+        extents.sort_by_key(|extent| extent.start);
+        assert!(extents.is_sorted_by(|a, b| a.end <= b.start), "{extents:?}");
+        assert!(extents.iter().all(|it| MIB <= it.start && it.end <= 1001 * MIB), "{extents:?}");
+        for job in plan(&volumes, &survey).into_iter().filter_map(|(_, job)| job.ok()) {
+            assert_eq!(job.steps, [Step::Attach], "{extents:?}");
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! What Belay has begun on a disk and not finished, and where it has put each volume.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::discover::disks::Signature;
+use crate::paths::Paths;
+use crate::store::file::{self, StoreError, Stored};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Record {
+    /// Partition tables of which perhaps only the backup has been written.
+    pub tables: BTreeSet<TableWrite>,
+    /// The only places that may be formatted, by the UUID that their filesystem is to get. A new
+    /// partition has the same one. The value is what the free space held before, if anything.
+    pub unformatted: BTreeMap<String, Option<Leftover>>,
+    /// The UUIDs of partitions that may be larger than their filesystem.
+    pub ungrown: BTreeSet<String>,
+    /// By the volume's label.
+    pub homes: BTreeMap<String, Home>,
+}
+
+impl Stored for Record {
+    const FORMAT: u32 = 1;
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TableWrite {
+    pub disk_guid: [u8; 16],
+    pub backup_lba: u64,
+    pub entries_crc32: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Leftover {
+    kind: String,
+    uuid: Option<String>,
+}
+
+impl From<&Signature> for Leftover {
+    fn from(signature: &Signature) -> Self {
+        Self { kind: signature.kind.clone(), uuid: signature.uuid.clone() }
+    }
+}
+
+/// Keeps a volume from being made anew, and empty, on another disk while its own is late or away.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Home {
+    /// `wwid:…` or `serial:…`.
+    pub disk: String,
+    /// A new selector lets the volume move.
+    pub selector: String,
+}
+
+impl Record {
+    pub fn load(paths: &Paths) -> Result<Self, StoreError> {
+        Ok(file::load(&path(paths))?.unwrap_or_default())
+    }
+
+    /// Returns once the edit would survive a power cut.
+    pub fn update(paths: &Paths, edit: impl FnOnce(&mut Self)) -> Result<(), StoreError> {
+        let before = Self::load(paths)?;
+        let mut after = before.clone();
+        edit(&mut after);
+        if after != before {
+            file::save(&path(paths), &after)?;
+            crate::fault::point();
+        }
+        Ok(())
+    }
+}
+
+fn path(paths: &Paths) -> PathBuf {
+    paths.state_dir().join("volumes.json")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn format_one_stays_readable() {
+        let stored = r#"{
+            "tables": [{"diskGuid": [1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1], "backupLba": 9, "entriesCrc32": 7}],
+            "unformatted": {"a": null, "b": {"kind": "xfs", "uuid": "c"}},
+            "ungrown": ["d"],
+            "homes": {"u-data": {"disk": "serial:S", "selector": "true"}}
+        }"#;
+        let record: Record = serde_json::from_str(stored).unwrap();
+        let stored: serde_json::Value = serde_json::from_str(stored).unwrap();
+        assert_eq!(serde_json::to_value(record).unwrap(), stored);
+    }
+}
