@@ -1,0 +1,80 @@
+# shellcheck shell=bash
+# Sourced by the scripts: gets what they need on Debian or Ubuntu, and says so.
+
+PATH=$PATH:/usr/sbin:/sbin
+
+# shellcheck disable=SC2034 # for the scripts that source this
+build_packages=(build-essential pkg-config libudev-dev libblkid-dev libclang-dev)
+
+say() { printf '==> %s\n' "$*" >&2; }
+
+die() {
+    printf 'error: %s\n' "$*" >&2
+    exit 1
+}
+
+as_root() {
+    if [ "$(id -u)" = 0 ]; then
+        "$@"
+    elif command -v sudo >/dev/null; then
+        sudo "$@"
+    else
+        die "this needs root, and there is no sudo: $*"
+    fi
+}
+
+need_rust() {
+    command -v cargo >/dev/null || PATH=$PATH:${CARGO_HOME:-$HOME/.cargo}/bin
+    command -v cargo >/dev/null || die "Rust is missing; install it with rustup and run this again"
+}
+
+# Installs those of the named packages that are missing.
+need_packages() {
+    local package missing=()
+    if ! command -v apt-get >/dev/null; then
+        say "There is no apt here, so these are taken to be installed: $*"
+        return
+    fi
+    for package; do
+        [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) = installed* ]] ||
+            missing+=("$package")
+    done
+    [ ${#missing[@]} -gt 0 ] || return 0
+    say "Installing ${missing[*]}"
+    [ "$(id -u)" = 0 ] || command -v sudo >/dev/null ||
+        die "there is no sudo; as root, run: apt-get install ${missing[*]}"
+    as_root bash -euc "$(declare -f install_without_services); install_without_services \"\$@\"" \
+        install "${missing[@]}"
+}
+
+# The tests only need the programs. A package's service is neither started nor left enabled.
+install_without_services() {
+    local policy=/usr/sbin/policy-rc.d
+    if [ ! -e $policy ]; then
+        trap 'rm -f /usr/sbin/policy-rc.d' EXIT
+        printf '#!/bin/sh\nexit 101\n' >$policy
+        chmod +x $policy
+    fi
+    export DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1
+    apt-get update -qq
+    apt-get install -qq --no-install-recommends "$@" >/dev/null
+    if [[ " $* " = *" lldpd "* ]] && command -v systemctl >/dev/null; then
+        systemctl --quiet disable lldpd
+    fi
+}
+
+# Takes PROGRAM=PACKAGE pairs. Programs that are not on the PATH come from conda-forge, into the cache.
+need_conda_programs() {
+    local pair prefix
+    for pair; do
+        command -v "${pair%%=*}" >/dev/null && continue
+        prefix=${XDG_CACHE_HOME:-$HOME/.cache}/belay-tests/conda/${pair#*=}
+        if [ ! -x "$prefix/bin/${pair%%=*}" ]; then
+            command -v micromamba >/dev/null ||
+                die "${pair%%=*} is missing; put it on the PATH, or install micromamba to have it fetched"
+            say "Fetching ${pair#*=} from conda-forge into $prefix"
+            micromamba create --quiet --yes --prefix "$prefix" --channel conda-forge "${pair#*=}" >&2
+        fi
+        PATH=$PATH:$prefix/bin
+    done
+}
