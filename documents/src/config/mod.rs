@@ -32,6 +32,8 @@ pub struct Config {
     pub(crate) hostname: Option<Written<Hostname>>,
     /// By [`volume_key`].
     pub(crate) volumes: BTreeMap<String, Volume>,
+    /// Legacy interfaces with `ignore: true`.
+    pub(crate) ignored: Vec<Target>,
     pub(crate) opaque: Opaque,
 }
 
@@ -104,6 +106,15 @@ impl Config {
             },
             _ => {}
         }
+    }
+
+    /// Whether the documents ask for this link to be left alone, also by default DHCP.
+    pub fn ignores(&self, link: &LinkFacts) -> bool {
+        self.ignored.iter().any(|target| match target {
+            Target::Named(name) => *name == link.name,
+            Target::Selected(selector) => selector.matches(link),
+            Target::VlanOn(..) => false,
+        })
     }
 
     pub(crate) fn parts(&self) -> impl Iterator<Item = &Part> {

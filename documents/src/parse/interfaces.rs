@@ -22,6 +22,11 @@ pub(super) fn read(list: &Field, config: &mut Config) {
 /// Gives the link and its `bridgePort.master`, if it has one.
 fn interface<'a>(fields: &mut Fields<'_, 'a>, config: &mut Config) -> Option<(Target, Field<'a>)> {
     if fields.flag("ignore") {
+        let name = fields.get("interface").and_then(|name| name.node.as_str());
+        config.ignored.extend(name.map(|name| Target::Named(name.into())));
+        config
+            .ignored
+            .extend(fields.optional("deviceSelector", device_selector).map(Target::Selected));
         fields.skip_rest();
         return None;
     }
