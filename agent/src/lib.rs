@@ -10,6 +10,7 @@ mod fault;
 mod ioctl;
 mod kernel;
 mod lldp;
+mod managers;
 mod network;
 mod packet;
 mod paths;

@@ -7,8 +7,8 @@ use belay_protocol::output::Format;
 use belay_protocol::v1;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
+use super::settings::Run;
 use crate::control::{Guard, Options};
-use crate::engine::DriftPolicy;
 use crate::paths::Paths;
 
 /// Configures this host's network and disks from Talos-format documents, and undoes a change that cuts it off
@@ -92,6 +92,21 @@ pub enum Command {
     History,
     /// End a local override, so that the controller's documents apply again
     Resume,
+    /// Stop managing this host, and hand its links back to the managers they were taken from
+    ///
+    /// Addresses, routes, links and mounts stay as they are. Files that Belay replaced are put back.
+    Release {
+        /// Take the links over again unless `belay confirm` is run within this time, such as 60s
+        #[arg(long, value_name = "DURATION", value_parser = duration)]
+        confirm_within: Option<Duration>,
+    },
+    /// Enrol this host with a controller
+    Join {
+        /// The controller, as https://HOST:PORT
+        url: String,
+        /// A join token from `belayctl token create`
+        token: String,
+    },
     /// Show revisions, held changes, drift, links and the controller
     Status,
     /// Run the daemon
@@ -117,7 +132,7 @@ pub struct Change {
     #[arg(long)]
     pub mode: Option<Mode>,
     /// Undo the change unless `belay confirm` is run within this time, such as 60s
-    #[arg(long, value_name = "DURATION", value_parser = window)]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
     pub confirm_within: Option<Duration>,
     /// Keep the change without confirmation, even if it may cut off the controller or SSH
     #[arg(long, conflicts_with = "confirm_within")]
@@ -125,22 +140,6 @@ pub struct Change {
     /// Do not check whether a neighbour has a new address already
     #[arg(long)]
     pub no_conflict_check: bool,
-}
-
-#[derive(Args)]
-pub struct Run {
-    /// The controller, as https://HOST:PORT. Repeat it for other addresses of the same one
-    #[arg(long, value_name = "URL", env = "BELAY_CONTROLLER", value_delimiter = ',')]
-    pub controller: Vec<String>,
-    /// A join token from `belayctl token create`. It is needed only until the host has enrolled
-    #[arg(long, env = "BELAY_TOKEN", hide_env_values = true)]
-    pub token: Option<String>,
-    /// What to do when another program changes what Belay owns [default: repair]
-    #[arg(long, env = "BELAY_DRIFT")]
-    pub drift: Option<DriftPolicy>,
-    /// The shell command to run when an operator asks for a reboot [default: systemctl reboot]
-    #[arg(long, value_name = "COMMAND", env = "BELAY_REBOOT_COMMAND")]
-    pub reboot_command: Option<String>,
 }
 
 impl Change {
@@ -159,7 +158,7 @@ impl Change {
     }
 }
 
-fn window(text: &str) -> Result<Duration, String> {
+pub fn duration(text: &str) -> Result<Duration, String> {
     let window = humantime::parse_duration(text)
         .map_err(|error| format!("{error}; write it like 60s or 5m"))?;
     let allowed = !window.is_zero() && window <= Duration::from_secs(24 * 60 * 60);

@@ -4,21 +4,17 @@ use std::process::ExitCode;
 
 use nix::sys::signal::{SigSet, Signal};
 
-use super::args::{Global, Run};
+use super::args::Global;
 use super::dispatch;
+use super::settings::Run;
 use crate::control::{self, Failure, Reply, Request};
-use crate::engine::{DaemonSettings, Engine, Event};
+use crate::engine::{Engine, Event};
 use crate::store::{Lock, LockError};
 
 pub fn run(global: &Global, flags: Run) -> Result<ExitCode, Failure> {
-    let settings = DaemonSettings {
-        controllers: flags.controller,
-        token: flags.token,
-        drift: flags.drift.unwrap_or_default(),
-        reboot_command: flags.reboot_command,
-    };
+    let (settings, problems) = flags.complete(&global.paths());
     let lock = take_turn(global)?;
-    start(global, lock)?.run_daemon(settings)?;
+    start(global, lock)?.run_daemon(settings, problems)?;
     control::finish_answering();
     Ok(ExitCode::SUCCESS)
 }

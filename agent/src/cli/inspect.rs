@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use belay_documents::{Input, yaml};
-use belay_protocol::{output, text};
+use belay_protocol::{output, text, v1};
 use serde::Serialize;
 
 use super::args::Global;
@@ -15,6 +15,12 @@ use crate::discover;
 use crate::reconcile::Reconciler;
 
 pub fn discover(global: &Global) -> Result<ExitCode, Failure> {
+    let inventory = inventory(global);
+    output::print(global.output, &inventory, || text::inventory(&inventory));
+    Ok(ExitCode::SUCCESS)
+}
+
+pub fn inventory(global: &Global) -> v1::Inventory {
     // Only the daemon has heard the switches.
     let from_daemon = dispatch::ask_running(&global.paths(), &Request::Links)
         .ok()
@@ -29,8 +35,7 @@ pub fn discover(global: &Global) -> Result<ExitCode, Failure> {
     let unread = links.as_ref().err().map(|error| format!("cannot read the links: {error}"));
     let mut inventory = discover::inventory(links.unwrap_or_default());
     inventory.warnings.extend(unread);
-    output::print(global.output, &inventory, || text::inventory(&inventory));
-    Ok(ExitCode::SUCCESS)
+    inventory
 }
 
 #[derive(Serialize)]

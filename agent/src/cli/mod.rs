@@ -5,6 +5,8 @@ mod change;
 mod daemon;
 mod dispatch;
 mod inspect;
+mod join;
+mod settings;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -17,7 +19,10 @@ use crate::control::{Failure, Reply, Request};
 
 pub fn main() -> ExitCode {
     let cli: Cli = belay_protocol::manual::parse_or_write();
-    belay_protocol::log::init();
+    match cli.command {
+        Command::Run(_) => belay_protocol::log::init(),
+        _ => belay_protocol::log::init_quietly(),
+    }
     match run(cli) {
         Ok(code) => code,
         Err(failure) => {
@@ -45,6 +50,16 @@ fn run(Cli { global, command }: Cli) -> Result<ExitCode, Failure> {
             args::Change { mode, ..args::Change::default() }.options(),
         ),
         Command::Confirm { force } => Request::Confirm { force },
+        Command::Release { confirm_within } => {
+            let change = args::Change {
+                mode: Some(args::Mode::Now),
+                confirm_within,
+                no_trial: true,
+                no_conflict_check: true,
+            };
+            return change::run(&global, Request::Release(change.options()));
+        }
+        Command::Join { url, token } => return join::run(&global, url, token),
         Command::Resume => Request::Resume,
         Command::Status => Request::Status,
         Command::History => Request::History,

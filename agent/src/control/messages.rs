@@ -12,6 +12,11 @@ pub enum Request {
     Plan(Documents, Options),
     Apply(Documents, Options),
     Rollback(Options),
+    Release(Options),
+    Join {
+        url: String,
+        token: String,
+    },
     Confirm {
         force: bool,
     },
@@ -24,12 +29,21 @@ pub enum Request {
 
 impl Request {
     pub fn writes(&self) -> bool {
-        matches!(self, Self::Apply(..) | Self::Rollback(_) | Self::Confirm { .. } | Self::Resume)
+        matches!(
+            self,
+            Self::Apply(..)
+                | Self::Rollback(_)
+                | Self::Release(_)
+                | Self::Confirm { .. }
+                | Self::Resume
+        )
     }
 
     pub fn options_mut(&mut self) -> Option<&mut Options> {
         match self {
-            Self::Apply(_, options) | Self::Rollback(options) => Some(options),
+            Self::Apply(_, options) | Self::Rollback(options) | Self::Release(options) => {
+                Some(options)
+            }
             _ => None,
         }
     }

@@ -51,6 +51,10 @@ impl Proposal {
             || self.report.changes.iter().any(|it| takes_effect(it) && !it.held)
     }
 
+    pub fn task(&self) -> Task<'_> {
+        Task::Change { check_conflicts: false, excused: Some(&self.excused) }
+    }
+
     fn probes(&self) -> Vec<Probe> {
         match &self.subject {
             Subject::Documents { effective, .. } => effective.probes(),
@@ -179,9 +183,10 @@ impl Engine {
         attempt: &mut Attempt,
         first: Option<Survey>,
     ) -> Result<Survey, ReconcileError> {
-        let (case, macs) = (attempt.proposal.case(), self.store.macs.clone());
+        let (case, macs, fallback) =
+            (attempt.proposal.case(), self.store.macs.clone(), self.store.fallback.clone());
         let Proposal { subject, owned, excused, .. } = &mut attempt.proposal;
-        let goal = subject.goal(&self.leases, &macs);
+        let goal = subject.goal(&self.leases, &macs, &fallback);
         let task =
             Task::Change { check_conflicts: attempt.check_conflicts, excused: Some(excused) };
         let survey = first.map_or_else(|| self.reconciler.survey(goal, owned, task), Ok)?;
@@ -329,6 +334,7 @@ impl Engine {
                 if proposal.subject.is_documents() {
                     state.owned.clone_from(&proposal.owned);
                     state.macs.extend(self.survey.resolved.macs.clone());
+                    state.fallback.rescue &= self.survey.resolved.rescuing;
                 }
                 if !repeat {
                     accept(state, &attempt, &self.boot_id, enrolled);
@@ -377,6 +383,7 @@ impl Engine {
         match subject {
             Subject::Documents { effective, .. } => {
                 self.running = *effective;
+                self.note_management();
                 reboot::flag(&self.paths, self.store.staged.is_some());
                 self.repairs.request(Instant::now());
                 Ok(())

@@ -21,6 +21,13 @@ impl Engine {
             }
             Request::Rollback(options) => return self.rollback(options, respond),
             Request::Confirm { force } => return self.confirm(force, respond),
+            Request::Release(options) => match Documents::revision("release", "".into()) {
+                Ok(nothing) => return self.apply(nothing, &options, Occasion::Release, respond),
+                Err(errors) => Err(Failure::of(errors)),
+            },
+            Request::Join { url, token } => {
+                self.join(url, token).and_then(|()| self.fresh_status())
+            }
             Request::Plan(documents, options) => {
                 let revision = self.local_revision(&documents, &options);
                 self.propose(documents, revision, Occasion::Request)

@@ -10,14 +10,17 @@ mod attempt;
 mod backoff;
 mod declaration;
 mod disks;
+mod hardware;
 mod local;
 mod proposal;
 mod reboot;
 mod remote;
 mod repair;
+mod rescue;
 mod running;
 mod services;
 mod status;
+mod supervision;
 mod undo;
 
 use std::sync::mpsc::{self, Receiver, Sender};
@@ -41,6 +44,7 @@ use crate::{discover, uplink};
 pub enum Event {
     Request(Box<Request>, Respond),
     Uplink(uplink::Event),
+    Inventory(Box<belay_protocol::v1::Inventory>),
     /// The kernel, a lease or a neighbour has changed.
     Wake,
     Checked {
@@ -140,9 +144,13 @@ impl Engine {
         });
     }
 
-    /// Runs until [`Event::Stop`].
-    pub fn run_daemon(mut self, settings: DaemonSettings) -> Result<(), Failure> {
-        self.start_services(settings)?;
+    /// Runs until [`Event::Stop`]. `problems` are those of the settings.
+    pub fn run_daemon(
+        mut self,
+        settings: DaemonSettings,
+        problems: Vec<String>,
+    ) -> Result<(), Failure> {
+        self.start_services(settings, problems)?;
         self.recover();
         self.restore();
         self.run_while(|_| true);
@@ -167,6 +175,7 @@ impl Engine {
                 match event {
                     Event::Request(request, respond) => self.request(*request, respond),
                     Event::Uplink(event) => self.uplink_event(event),
+                    Event::Inventory(inventory) => self.set_inventory(*inventory),
                     Event::Wake => self.repairs.request(Instant::now()),
                     Event::Checked { id, result } if id == self.check_id => self.checked(result),
                     Event::Checked { .. } => {}
@@ -181,6 +190,7 @@ impl Engine {
     fn tick(&mut self, now: Instant) {
         self.poll_trial(now);
         self.poll_undo(now);
+        self.poll_rescue(now);
         if self.repairs.take_due(now) {
             self.reconcile();
         }
@@ -193,7 +203,9 @@ impl Engine {
             Activity::Trying(attempt) => Some(attempt.trial.wakes_at()),
             Activity::Undoing(undoing) => Some(undoing.wakes_at()),
         };
-        activity.into_iter().chain(self.repairs.due()).min()
+        let supervision =
+            self.services.as_ref().and_then(|services| services.supervision.wakes_at());
+        [activity, self.repairs.due(), self.rescue_at(), supervision].into_iter().flatten().min()
     }
 
     fn checked(&mut self, result: Result<(), String>) {

@@ -12,17 +12,19 @@ use crate::control::{Documents, Failure};
 use crate::dhcp::Leases;
 use crate::network::{Device, LinkChange, LinkId, Step};
 use crate::plan::{self, Desired, Owned, Snapshot, Words, Write};
-use crate::reconcile::{Goal, Survey, Task};
-use crate::resolve::{self, Macs};
+use crate::reconcile::{Goal, ReconcileError, Survey, Task};
+use crate::resolve::{Fallback, Intent, Macs};
 use crate::settings::{Setting, Value};
 use crate::store::{Revision, Running};
-use crate::uplink;
+use crate::{managers, uplink};
 
 /// Why a revision is being tried.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Occasion {
     Request,
     Rollback,
+    /// Belay stops managing the host, and leaves its links as they are.
+    Release,
     /// The first boot since it was staged.
     Boot,
 }
@@ -58,10 +60,15 @@ impl Subject {
         matches!(self, Self::Documents { .. })
     }
 
-    pub fn goal<'a>(&'a self, leases: &'a Leases, macs: &'a Macs) -> Goal<'a> {
+    pub fn goal<'a>(
+        &'a self,
+        leases: &'a Leases,
+        macs: &'a Macs,
+        fallback: &'a Fallback,
+    ) -> Goal<'a> {
         match self {
             Self::Documents { effective, .. } => {
-                Goal::Documents { config: effective, leases, macs }
+                Goal::Documents(Intent { config: effective, leases, macs, fallback })
             }
             Self::Declarations { desired, .. } => Goal::State(desired),
         }
@@ -161,6 +168,9 @@ impl Engine {
         if occasion == Occasion::Rollback && !report.reboot_required {
             self.store.adopted.iter().for_each(|object| _ = owned.objects.remove(object));
         }
+        if occasion == Occasion::Release {
+            owned.objects.clear();
+        }
         let subject = Subject::Documents { text, effective: Box::new(effective), running };
         let mut proposal = Proposal {
             revision,
@@ -172,23 +182,38 @@ impl Engine {
             report,
         };
         if !staged {
-            let goal = proposal.subject.goal(&self.leases, &self.store.macs);
-            let survey = self
-                .reconciler
-                .survey_from(snapshot, goal, &proposal.owned, PREVIEW)
-                .map_err(Failure::of)?;
-            if !survey.resolved.unleased.is_empty() {
-                proposal.excused = resolve::resolve(
-                    &self.running,
-                    &survey.snapshot,
-                    &self.leases,
-                    &self.store.macs,
-                )
-                .unleased;
-            }
-            proposal.survey = Some(survey);
+            self.preview(&mut proposal, snapshot).map_err(Failure::of)?;
         }
         Ok(proposal)
+    }
+
+    fn preview(
+        &mut self,
+        proposal: &mut Proposal,
+        snapshot: Snapshot,
+    ) -> Result<(), ReconcileError> {
+        let (leases, macs, fallback) = (&self.leases, &self.store.macs, &self.store.fallback);
+        let goal = proposal.subject.goal(leases, macs, fallback);
+        let mut survey = self.reconciler.survey_from(snapshot, goal, &proposal.owned, PREVIEW)?;
+        let inherited = self.reconciler.read_inheritance(&survey)?;
+        if !inherited.objects.is_empty() {
+            proposal.owned.absorb(&inherited);
+            survey = self.reconciler.survey(goal, &proposal.owned, PREVIEW)?;
+        }
+        let host = &survey.snapshot;
+        let running = Goal::Documents(Intent { config: &self.running, leases, macs, fallback });
+        let before = self.reconciler.resolve(running, host, &self.store.owned, PREVIEW);
+        let is_managed = |desired: &Desired, id: &LinkId| {
+            desired.links.get(id).is_some_and(|link| link.up.is_some())
+        };
+        let new = host.links.iter().filter(|it| {
+            is_managed(&survey.resolved.desired, &it.id) && !is_managed(&before.desired, &it.id)
+        });
+        let rivals: Vec<String> =
+            new.filter_map(|link| managers::rival(&self.paths, link, host)).collect();
+        survey.plan.refusals.extend(rivals);
+        (proposal.excused, proposal.survey) = (before.unleased, Some(survey));
+        Ok(())
     }
 
     fn report_steps(&mut self, survey: &Survey, report: &mut v1::Plan) -> Result<(), Failure> {

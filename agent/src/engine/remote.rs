@@ -22,7 +22,15 @@ impl Engine {
     pub(super) fn uplink_event(&mut self, event: Event) {
         let Some(services) = &mut self.services else { return };
         match event {
-            Event::Connection(status) => services.controller = Some(status),
+            Event::Connection(status) => {
+                let connected = status.connected;
+                services.controller = Some(status);
+                if !connected {
+                    services.unreachable_since.get_or_insert_with(std::time::Instant::now);
+                } else if services.unreachable_since.take().is_some() {
+                    self.note_management();
+                }
+            }
             Event::Revision(revision) => services.queued = Some(revision),
             Event::Acknowledged { sequence } => {
                 if self.fault.is_none() && sequence > self.store.acknowledged {

@@ -8,6 +8,7 @@ use super::proposal::Occasion;
 use super::{Activity, DriftPolicy, Engine, reboot, running};
 use crate::plan::{self, Manner, Owned, Write};
 use crate::reconcile::{Goal, ReconcileError, Survey, Task};
+use crate::resolve::Intent;
 use crate::store::Source;
 use crate::transaction::Judge;
 
@@ -107,8 +108,12 @@ impl Engine {
     }
 
     pub(super) fn survey_running(&mut self) -> Result<Survey, ReconcileError> {
-        let goal =
-            Goal::Documents { config: &self.running, leases: &self.leases, macs: &self.store.macs };
+        let goal = Goal::Documents(Intent {
+            config: &self.running,
+            leases: &self.leases,
+            macs: &self.store.macs,
+            fallback: &self.store.fallback,
+        });
         self.reconciler.survey(goal, &self.store.owned, Task::Repair { leave: &[] })
     }
 
@@ -137,7 +142,13 @@ impl Engine {
             (self.store.macs.clone(), self.store.owned.clone(), survey.clone());
         pending.plan.steps.retain(|step| !leave.contains(&step.write));
         let writes = !pending.plan.steps.is_empty();
-        let goal = Goal::Documents { config: &self.running, leases: &self.leases, macs: &macs };
+        let fallback = &self.store.fallback.clone();
+        let goal = Goal::Documents(Intent {
+            config: &self.running,
+            leases: &self.leases,
+            macs: &macs,
+            fallback,
+        });
         // The configuration is confirmed, so a disk that cannot take the record must not keep it from the kernel.
         let mut record = |owned: &Owned| {
             if self.store.owned != *owned {

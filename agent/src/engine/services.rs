@@ -2,20 +2,21 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{self, Sender};
+use std::time::{Duration, Instant};
 
 use belay_protocol::v1;
 
+use super::hardware::Hardware;
+use super::supervision::Supervision;
 use super::{Engine, Event};
 use crate::control::Failure;
 use crate::dhcp::Dhcp;
 use crate::lldp::Lldp;
 use crate::plan::Snapshot;
-use crate::uplink::{self, Uplink};
+use crate::uplink::{self, Uplink, UplinkError};
 use crate::{discover, kernel, volumes};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, serde::Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum DriftPolicy {
     /// Put back what another program changes
     #[default]
@@ -29,6 +30,10 @@ pub struct DaemonSettings {
     pub token: Option<String>,
     pub drift: DriftPolicy,
     pub reboot_command: Option<String>,
+    pub bootstrap_dhcp: bool,
+    /// `None` turns rescue off.
+    pub rescue_after: Option<Duration>,
+    pub nic_wait: Duration,
 }
 
 pub struct Services {
@@ -36,78 +41,133 @@ pub struct Services {
     pub dhcp: Option<Dhcp>,
     lldp: Option<Lldp>,
     pub volumes: Option<volumes::Worker>,
-    uplink: Option<Arc<Uplink>>,
-    inventory: Option<Sender<Hardware>>,
+    uplink: Option<Uplink>,
+    hardware: Option<Hardware>,
+    inventory: Option<v1::Inventory>,
+    pub supervision: Supervision,
     /// Set while a wake-up is on its way, so that a storm of events queues only one.
     woken: Arc<AtomicBool>,
     pub controller: Option<v1::ControllerStatus>,
+    pub unreachable_since: Option<Instant>,
     /// The controller's latest revision, until the engine is free for it.
     pub queued: Option<v1::Revision>,
-    /// Services that could not start.
+    /// Settings that are left out, and services that could not start.
     pub warnings: Vec<String>,
 }
 
-enum Hardware {
-    Links(Vec<v1::Link>),
-    Disks,
-}
-
 impl Engine {
-    pub(super) fn start_services(&mut self, settings: DaemonSettings) -> Result<(), Failure> {
+    pub(super) fn start_services(
+        &mut self,
+        settings: DaemonSettings,
+        mut problems: Vec<String>,
+    ) -> Result<(), Failure> {
+        let mut warnings = Vec::new();
+        let uplink = match self.start_uplink(settings.controllers.clone(), settings.token.clone()) {
+            Err(Failure::Input(problem)) => {
+                problems.push(problem);
+                None
+            }
+            started => {
+                optional(started, "the controller is not contacted", &mut warnings).flatten()
+            }
+        };
+        // A typo must not keep a configured host off the network.
+        if !problems.is_empty() && self.running.manages_nothing() && self.store.staged.is_none() {
+            return Err(Failure::Input(problems.join("\n")));
+        }
+        problems.iter().for_each(|problem| tracing::error!("a setting is left out: {problem}"));
+        warnings.extend(problems);
+
         let (woken, events) = (Arc::new(AtomicBool::new(false)), self.events());
         let wake = {
-            let (woken, events) = (woken.clone(), events.clone());
+            let woken = woken.clone();
             move || {
                 if !woken.swap(true, Ordering::SeqCst) {
                     let _ = events.send(Event::Wake);
                 }
             }
         };
-        let on_kernel_event = wake.clone();
-        kernel::watch(move |_| on_kernel_event()).map_err(Failure::of)?;
-
-        let mut warnings = Vec::new();
-        let dial =
-            uplink::Settings { urls: settings.controllers.clone(), token: settings.token.clone() };
-        let uplink = match Uplink::start(&self.paths, dial, move |event| {
-            drop(events.send(Event::Uplink(event)))
-        }) {
-            Err(error) if error.is_bad_input() => return Err(Failure::Input(error.to_string())),
-            // The network has to come up all the same.
-            started => optional(started, "the controller is not contacted", &mut warnings)
-                .flatten()
-                .map(Arc::new),
-        };
+        kernel::watch(wake.clone()).map_err(Failure::of)?;
         let dhcp = Dhcp::start(&self.paths, wake.clone());
         if let Err(error) = &dhcp {
             // Without its leases, a repair would withdraw the leased addresses.
             self.fault.get_or_insert(error.to_string());
         }
-        if let Some(fault) = &self.fault {
-            tracing::error!("the network is left as it is: {fault}");
+        match &self.fault {
+            Some(fault) => tracing::error!("the network is left as it is: {fault}"),
+            None if self.store.fallback.bootstrap == settings.bootstrap_dhcp => {}
+            None => self.store.note(|state| state.fallback.bootstrap = settings.bootstrap_dhcp),
         }
         let volumes = volumes::Worker::start(&self.paths, wake.clone());
-        let volumes = optional(volumes, "volumes are not set up at start", &mut warnings);
-        let lldp = optional(Lldp::start(wake), "LLDP is not received", &mut warnings);
-        let inventory = uplink.clone().map(report_hardware);
         self.services = Some(Services {
+            supervision: Supervision::new(settings.nic_wait, Instant::now()),
             settings,
             dhcp: dhcp.ok(),
-            lldp,
-            volumes,
-            uplink,
-            inventory,
+            volumes: optional(volumes, "volumes are not set up at start", &mut warnings),
+            lldp: optional(Lldp::start(wake), "LLDP is not received", &mut warnings),
+            uplink: None,
+            hardware: None,
+            inventory: None,
             woken,
             controller: None,
+            unreachable_since: None,
             queued: None,
             warnings,
         });
+        self.use_uplink(uplink);
         self.refresh_leases();
         Ok(())
     }
 
+    fn start_uplink(
+        &self,
+        urls: Vec<String>,
+        token: Option<String>,
+    ) -> Result<Option<Uplink>, Failure> {
+        let events = self.events();
+        Ok(Uplink::start(&self.paths, uplink::Settings { urls, token }, move |event| {
+            drop(events.send(Event::Uplink(event)))
+        })?)
+    }
+
+    fn use_uplink(&mut self, uplink: Option<Uplink>) {
+        let events = self.events();
+        let (Some(services), Some(uplink)) = (&mut self.services, uplink) else { return };
+        services.inventory.iter().for_each(|inventory| uplink.set_inventory(inventory.clone()));
+        services.hardware.get_or_insert_with(|| {
+            Hardware::watch(move |it| drop(events.send(Event::Inventory(Box::new(it)))))
+        });
+        (services.uplink, services.controller, services.unreachable_since) =
+            (Some(uplink), None, Some(Instant::now()));
+    }
+
+    pub(super) fn join(&mut self, url: String, token: String) -> Result<(), Failure> {
+        self.ready_for_a_change()?;
+        let services = self
+            .services
+            .as_ref()
+            .ok_or_else(|| Failure::of("only the daemon can take this request"))?;
+        if let Some(controller) =
+            services.controller.as_ref().filter(|controller| controller.connected)
+        {
+            let id = controller.machine_id.as_deref().unwrap_or_default();
+            return Err(Failure::of(format!(
+                "this host is connected as {id} already; run `belayctl machine remove {id}` first"
+            )));
+        }
+        let uplink = self.start_uplink(vec![url], Some(token))?;
+        self.use_uplink(uplink);
+        self.repairs.request(Instant::now());
+        Ok(())
+    }
+
+    pub(super) fn set_inventory(&mut self, inventory: v1::Inventory) {
+        self.uplink().inspect(|uplink| uplink.set_inventory(inventory.clone()));
+        self.services.iter_mut().for_each(|services| services.inventory = Some(inventory.clone()));
+    }
+
     pub(super) fn uplink(&self) -> Option<&Uplink> {
-        self.services.as_ref()?.uplink.as_deref()
+        self.services.as_ref()?.uplink.as_ref()
     }
 
     /// Dials afresh if the stream may be dead, or there is none and the network has just changed.
@@ -149,8 +209,8 @@ impl Engine {
                     .collect::<Vec<_>>(),
             );
         }
-        if let Some(inventory) = &services.inventory {
-            let _ = inventory.send(Hardware::Links(self.describe_links(host)));
+        if let Some(hardware) = &services.hardware {
+            hardware.set_links(self.describe_links(host));
         }
     }
 
@@ -166,11 +226,27 @@ impl Engine {
         links
     }
 
-    pub(super) fn publish(&self) {
-        if let Some(uplink) = self.uplink() {
-            uplink.set_status(self.status(&self.survey));
+    pub(super) fn publish(&mut self) {
+        if self.services.is_none() {
+            return;
+        }
+        let (status, resolved) = (self.status(&self.survey), &self.survey.resolved);
+        let Some(services) = &mut self.services else { return };
+        services.supervision.update(
+            &status,
+            resolved.waiting.is_empty() && resolved.unleased.is_empty(),
+            Instant::now(),
+        );
+        if let Some(uplink) = &services.uplink {
+            uplink.set_status(status);
             uplink.set_outcomes(self.store.unacknowledged());
         }
+    }
+}
+
+impl From<UplinkError> for Failure {
+    fn from(error: UplinkError) -> Self {
+        if error.is_bad_input() { Self::Input(error.to_string()) } else { Self::of(error) }
     }
 }
 
@@ -184,31 +260,4 @@ fn optional<T>(
         warnings.push(format!("{consequence}: {error}"));
     };
     started.inspect_err(warn).ok()
-}
-
-/// Probing disks can be slow, so the inventory has a thread of its own.
-fn report_hardware(uplink: Arc<Uplink>) -> Sender<Hardware> {
-    let (sender, changes) = mpsc::channel();
-    let on_hotplug = sender.clone();
-    if let Err(error) = discover::watch_disks(move || drop(on_hotplug.send(Hardware::Disks))) {
-        tracing::warn!(%error, "hot-plugged disks will not be noticed");
-    }
-    std::thread::spawn(move || {
-        let (mut inventory, mut links) = (None, None);
-        while let Ok(first) = changes.recv() {
-            for change in std::iter::once(first).chain(changes.try_iter()) {
-                match change {
-                    Hardware::Links(now) => links = Some(now),
-                    Hardware::Disks => inventory = None,
-                }
-            }
-            if let Some(links) = &links {
-                let inventory: &mut v1::Inventory =
-                    inventory.get_or_insert_with(|| discover::inventory(links.clone()));
-                inventory.links.clone_from(links);
-                uplink.set_inventory(inventory.clone());
-            }
-        }
-    });
-    sender
 }

@@ -9,7 +9,7 @@ use super::{Activity, Engine, running};
 use crate::control::{Failure, Reply};
 use crate::network::{Device, Link, LinkId};
 use crate::plan::{Snapshot, Words, Write, spelled};
-use crate::reconcile::{Survey, Task};
+use crate::reconcile::Survey;
 use crate::store::Revision;
 
 const MAX_DRIFT_SHOWN: usize = 100;
@@ -18,8 +18,12 @@ impl Engine {
     pub(super) fn fresh_status(&mut self) -> Result<Reply, Failure> {
         let survey = match &self.activity {
             Activity::Trying(attempt) if attempt.proposal.subject.is_documents() => {
-                let goal = attempt.proposal.subject.goal(&self.leases, &self.store.macs);
-                self.reconciler.survey(goal, &attempt.proposal.owned, Task::Repair { leave: &[] })
+                let goal = attempt.proposal.subject.goal(
+                    &self.leases,
+                    &self.store.macs,
+                    &self.store.fallback,
+                );
+                self.reconciler.survey(goal, &attempt.proposal.owned, attempt.proposal.task())
             }
             _ => self.survey_running(),
         };
@@ -36,6 +40,7 @@ impl Engine {
             reboot_required: state.staged.is_some(),
             held: self.held(&survey.snapshot),
             overridden: state.overridden,
+            rescue: state.fallback.rescue,
             drift: steps.map(|step| Words(&survey.snapshot).write(&step.write)).collect(),
             fighting: self.repairs.backoff.fighting_until(Instant::now()).is_some(),
             fault: self.fault.clone(),

@@ -23,10 +23,10 @@ use std::os::fd::AsFd;
 use netlink_sys::protocols::NETLINK_ROUTE;
 
 pub use self::error::KernelError;
-pub use self::execute::{OnError, StepFailure};
+pub use self::execute::OnError;
 pub use self::hardware::hex_pairs;
 pub use self::management::ManagementPath;
-pub use self::watch::{Changed, watch};
+pub use self::watch::watch;
 use crate::paths::Paths;
 
 /// The network namespace of the thread that opened it.

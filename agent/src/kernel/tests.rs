@@ -236,17 +236,14 @@ fn a_refusal_is_placed_and_explained_and_stops_what_follows() {
 }
 
 #[test]
-fn changes_wake_the_watcher() {
+fn the_deletion_of_an_own_route_wakes_the_watcher() {
     isolated(|_, _| {
-        shell("ip link set far0 down; ip addr add 192.0.2.10/24 dev nic0");
+        // With no other link in use, nothing else can raise an event.
+        shell("ip link del nic0; ip route add blackhole 10.0.0.0/8 proto 177");
         let (sender, events) = mpsc::channel();
-        watch(move |changed| sender.send(changed).unwrap_or_default()).unwrap();
-        let expect =
-            |wanted| while events.recv_timeout(Duration::from_secs(60)).unwrap() != wanted {};
-        shell("ip route add 10.0.0.0/8 dev nic0 proto 177; ip route del 10.0.0.0/8");
-        expect(Changed::Other);
-        shell("ip link set nic0 mtu 1400");
-        expect(Changed::Links);
+        watch(move || sender.send(()).unwrap_or_default()).unwrap();
+        shell("ip route del 10.0.0.0/8");
+        assert_eq!(events.recv_timeout(Duration::from_secs(60)), Ok(()));
     });
 }
 

@@ -9,7 +9,6 @@ use socket2::{SockFilter, SockRef};
 
 use super::KernelError;
 use super::socket::uninterrupted;
-use super::wire::field;
 use crate::network::protocol;
 
 const GROUPS: [u32; 7] = [
@@ -27,28 +26,20 @@ const KIND_AT: u32 = 4;
 const FLAGS_AT: u32 = 6;
 const ROUTE_PROTOCOL_AT: u32 = 21;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Changed {
-    /// Also when events were lost, and anything may have changed.
-    Links,
-    /// Addresses, routes or rules.
-    Other,
-}
-
-/// Calls `on_change` from a thread of its own, for every change made after this returns.
-pub fn watch(on_change: impl Fn(Changed) + Send + 'static) -> Result<(), KernelError> {
+/// Calls `on_change` from a thread of its own, for every change made after this returns, and when events were lost.
+pub fn watch(on_change: impl Fn() + Send + 'static) -> Result<(), KernelError> {
     let mut socket = subscribe()?;
     std::thread::Builder::new().name("kernel-events".into()).spawn(move || {
         loop {
-            on_change(next_change(&socket).unwrap_or_else(|error| {
+            if let Err(error) = wait_for_events(&socket) {
                 tracing::error!("cannot read the kernel's events, subscribing again: {error}");
                 std::thread::sleep(Duration::from_secs(1));
                 match subscribe() {
                     Ok(fresh) => socket = fresh,
                     Err(error) => tracing::error!("cannot subscribe to kernel events: {error}"),
                 }
-                Changed::Links
-            }));
+            }
+            on_change();
         }
     })?;
     Ok(())
@@ -65,26 +56,18 @@ fn subscribe() -> io::Result<netlink_sys::Socket> {
 }
 
 /// Waits for an event, and takes those queued behind it too.
-fn next_change(socket: &netlink_sys::Socket) -> io::Result<Changed> {
-    let mut changed = Changed::Other;
+fn wait_for_events(socket: &netlink_sys::Socket) -> io::Result<()> {
     for taken in 0..MOST_EVENTS_PER_CALL {
-        // The start of an event says enough; the kernel drops the rest.
-        let mut start = [0; 16];
+        // That there was an event says enough; the kernel drops the rest of it.
+        let mut start = [0; 1];
         let flags = if taken == 0 { 0 } else { libc::MSG_DONTWAIT };
         match uninterrupted(|| socket.recv(&mut &mut start[..], flags)) {
-            Ok(_) if is_about_a_link(&start) => changed = Changed::Links,
-            Ok(_) => {}
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
-            Err(error) if error.raw_os_error() == Some(libc::ENOBUFS) => changed = Changed::Links,
-            Err(error) => return Err(error),
+            Err(error) if error.raw_os_error() != Some(libc::ENOBUFS) => return Err(error),
+            _ => {}
         }
     }
-    Ok(changed)
-}
-
-fn is_about_a_link(event: &[u8]) -> bool {
-    let kind = field(event, KIND_AT as usize).map(u16::from_ne_bytes);
-    matches!(kind, Ok(libc::RTM_NEWLINK | libc::RTM_DELLINK))
+    Ok(())
 }
 
 /// Of the route events, keeps replacements and the deletions of routes that Belay may have added or adopted.

@@ -8,6 +8,8 @@ use belay_protocol::v1::Action;
 use super::{RouteGroup, Snapshot, Write};
 use crate::network::{Address, Device, LinkChange, LinkId, Route, RouteKind, Step};
 
+use crate::settings::{Setting, Value};
+
 /// Names links as a snapshot does.
 #[derive(Clone, Copy)]
 pub struct Words<'a>(pub &'a Snapshot);
@@ -37,6 +39,12 @@ impl<'a> Words<'a> {
     pub fn write(self, write: &Write) -> String {
         match write {
             Write::Kernel(step) => self.step(step),
+            Write::Setting(Setting::Claim { manager, link }, Value::Absent) => {
+                format!("hand {} back to {manager}", self.link(link))
+            }
+            Write::Setting(Setting::Claim { manager, link }, _) => {
+                format!("take {} over from {manager}", self.link(link))
+            }
             Write::Setting(setting, value) => format!("set {setting} to {value}"),
         }
     }

@@ -140,6 +140,13 @@ impl<'a> Forecast<'a> {
         }
     }
 
+    /// Notes what another program may reset when it lets go of a link.
+    pub fn journal_state(&mut self, id: &LinkId) {
+        self.journal_link(id, |link, prior| {
+            (prior.up, prior.mtu) = (Some(link.up), Some(link.facts.mtu))
+        });
+    }
+
     fn journal_address(&mut self, address: &Address) {
         if self.touched.insert(Object::Address(address.key.clone())) {
             self.undo.restore.addresses.push(address.clone());

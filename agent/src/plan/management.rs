@@ -12,6 +12,9 @@ pub fn may_cut(write: &Write, paths: &[ManagementPath], by_name: bool, host: &Sn
     match write {
         Write::Kernel(step) => paths.iter().any(|path| touches(step, path, host)),
         Write::Setting(Setting::Hostname, _) => false,
+        Write::Setting(Setting::Claim { link, .. }, _) => {
+            paths.iter().any(|path| carriers(&path.link, host).contains(link))
+        }
         Write::Setting(..) => by_name,
     }
 }
@@ -65,7 +68,7 @@ fn touches(step: &Step, path: &ManagementPath, host: &Snapshot) -> bool {
 }
 
 /// A link and all the links under it.
-fn carriers<'a>(top: &'a LinkId, host: &'a Snapshot) -> BTreeSet<&'a LinkId> {
+pub fn carriers<'a>(top: &'a LinkId, host: &'a Snapshot) -> BTreeSet<&'a LinkId> {
     let (mut found, mut next) = (BTreeSet::new(), vec![top]);
     while let Some(id) = next.pop() {
         if found.insert(id) {

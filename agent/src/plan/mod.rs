@@ -21,7 +21,7 @@ use belay_documents::model::Rule;
 pub use describe::{Words, spelled};
 pub use desired::{Desired, DesiredLink};
 pub use forecast::Flush;
-pub use management::may_cut;
+pub use management::{carriers, may_cut};
 pub use owned::{Object, Owned};
 pub use snapshot::{RouteGroup, Snapshot};
 pub use undo::Undo;
@@ -193,6 +193,13 @@ impl Planner<'_> {
         if let Some(current) =
             self.observed.settings.get(setting).filter(|&current| current != value)
         {
+            if let Setting::Claim { link, .. } = setting {
+                // A manager takes its lease with it, so it goes only once the replacement works.
+                if *current == Value::Absent && !self.may_remove() {
+                    return;
+                }
+                self.kernel.journal_state(link);
+            }
             self.kernel.undo.restore.settings.push((setting.clone(), current.clone()));
             let write = Write::Setting(setting.clone(), value.clone());
             self.kernel.steps.push(Planned { write, side_effects: Vec::new() });

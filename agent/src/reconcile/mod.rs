@@ -8,17 +8,16 @@ mod observe;
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 
-use belay_documents::Config;
 use belay_documents::model::Family;
 
-use crate::dhcp::Leases;
 use crate::kernel::{Kernel, KernelError};
 use crate::network::LinkId;
 use crate::paths::Paths;
 use crate::plan::{self, Desired, Manner, Owned, Plan, Snapshot, Words, Write};
-use crate::resolve::{self, Macs, Resolved};
-use crate::settings::SettingError;
+use crate::resolve::{self, Intent, Resolved};
+use crate::settings::{Setting, SettingError};
 use crate::store::file::StoreError;
+use crate::{dns, managers};
 
 /// One round is enough unless the kernel does something that the planner does not foresee, or a new link has a lease.
 const ROUNDS: usize = 4;
@@ -47,7 +46,7 @@ fn summarise(items: &[String]) -> String {
 
 #[derive(Clone, Copy)]
 pub enum Goal<'a> {
-    Documents { config: &'a Config, leases: &'a Leases, macs: &'a Macs },
+    Documents(Intent<'a>),
     State(&'a Desired),
 }
 
@@ -112,7 +111,7 @@ impl Reconciler {
         owned: &Owned,
         task: Task,
     ) -> Result<Survey, ReconcileError> {
-        let resolved = self.resolve(goal, &snapshot);
+        let resolved = self.resolve(goal, &snapshot, owned, task);
         let desired = &resolved.desired;
         let (owned, parked) = park(owned, &resolved, task);
         let owned = &*owned;
@@ -144,23 +143,31 @@ impl Reconciler {
         Ok(Survey { snapshot, resolved, plan })
     }
 
-    fn resolve(&self, goal: Goal, snapshot: &Snapshot) -> Resolved {
-        match goal {
-            Goal::State(desired) => Resolved { desired: desired.clone(), ..Resolved::default() },
-            Goal::Documents { config, leases, macs } => {
-                let mut resolved = resolve::resolve(config, snapshot, leases, macs);
-                match crate::dns::wanted(
-                    &self.paths,
-                    config.resolver(),
-                    config.hostname(),
-                    &resolved.leased(leases),
-                ) {
-                    Ok(settings) => resolved.desired.settings = settings,
-                    Err(error) => resolved.conflicts.push(error.to_string()),
-                }
-                resolved
+    pub fn resolve(&self, goal: Goal, snapshot: &Snapshot, owned: &Owned, task: Task) -> Resolved {
+        let intent = match goal {
+            Goal::State(desired) => {
+                return Resolved { desired: desired.clone(), ..Resolved::default() };
             }
+            Goal::Documents(intent) => intent,
+        };
+        let taken =
+            intent.fallback.is_active().then(|| managers::taken(&self.paths, snapshot, owned));
+        let mut resolved = resolve::resolve(
+            intent,
+            snapshot,
+            &taken.unwrap_or_default(),
+            matches!(task, Task::Change { .. }),
+        );
+        let (resolver, hostname) = (intent.config.resolver(), intent.config.hostname());
+        let names = dns::wanted(&self.paths, resolver, hostname, &resolved.leased(intent.leases));
+        // The managers let go first, since they may rewrite the resolver's file as they do.
+        resolved.desired.settings =
+            managers::claims(&self.paths, &resolved.desired, snapshot, owned);
+        match names {
+            Ok(settings) => resolved.desired.settings.extend(settings),
+            Err(error) => resolved.conflicts.push(error.to_string()),
         }
+        resolved
     }
 
     /// Carries out `survey`'s plan and returns the reading that shows nothing left to do.
@@ -210,9 +217,11 @@ fn park<'a>(owned: &'a Owned, resolved: &Resolved, task: Task) -> (Cow<'a, Owned
         return (Cow::Borrowed(owned), Owned::default());
     }
     let mut active = owned.clone();
-    let unreached = |object: &plan::Object| {
-        object.link().is_some_and(|link| !resolved.desired.links.contains_key(link))
-    };
-    let objects = active.objects.extract_if(.., |object, _| unreached(object)).collect();
-    (Cow::Owned(active), Owned { objects, ..Owned::default() })
+    let unreached = |link: &LinkId| !resolved.desired.links.contains_key(link);
+    let objects =
+        active.objects.extract_if(.., |object, _| object.link().is_some_and(unreached)).collect();
+    let is_parked =
+        |setting: &Setting| matches!(setting, Setting::Claim { link, .. } if unreached(link));
+    let displaced = active.displaced.extract_if(.., |setting, _| is_parked(setting)).collect();
+    (Cow::Owned(active), Owned { objects, displaced, ..Owned::default() })
 }

@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 
 use belay_documents::model::Family;
 
-use super::{ReconcileError, Reconciler};
+use super::{ReconcileError, Reconciler, Survey};
 use crate::kernel::KernelError;
 use crate::network::{Route, RouteKey, Step, protocol};
 use crate::plan::{Desired, Object, Owned, Plan, RouteGroup, Snapshot, Write};
-use crate::settings;
+use crate::settings::{self, Setting, Value};
 
 /// Routes that no daemon watches over: they can be adopted, and only an undo would put them back.
 const STATIC_PROTOCOLS: [u8; 3] = [protocol::BOOT, protocol::STATIC, protocol::DHCP];
@@ -25,6 +25,33 @@ impl Reconciler {
         let addresses_lack_tags =
             kernel_version().is_none_or(|version| version < FIRST_KERNEL_WITH_ADDRESS_TAGS);
         Ok(Snapshot { links, addresses, addresses_lack_tags, ..Snapshot::default() })
+    }
+
+    /// The leases and their routes on links that `survey` takes over. They go with their manager, whether or not it
+    /// removes them: a trial must not pass on a lease that nobody will renew.
+    pub fn read_inheritance(&mut self, survey: &Survey) -> Result<Owned, KernelError> {
+        let mut inherited = Owned::default();
+        for step in &survey.plan.steps {
+            let Write::Setting(Setting::Claim { link, .. }, Value::File { .. }) = &step.write
+            else {
+                continue;
+            };
+            if survey.snapshot.link(link).is_none() {
+                continue;
+            }
+            let leased = survey
+                .snapshot
+                .addresses_on(link)
+                .filter(|it| it.lifetime.is_some() && !it.is_automatic());
+            inherited
+                .objects
+                .extend(leased.map(|it| (Object::Address(it.key.clone()), it.protocol)));
+            let routes = self.kernel.routes(Some(protocol::DHCP), Some(link), |_| true)?;
+            inherited
+                .objects
+                .extend(routes.into_iter().map(|it| (Object::Route(it.key), it.protocol)));
+        }
+        Ok(inherited)
     }
 
     pub(super) fn read_own(

@@ -1,6 +1,7 @@
 //! Turns documents, hardware and leases into one desired state. Nothing after this knows about dialects or selectors.
 
 mod declaration;
+mod fallback;
 mod macs;
 
 use std::collections::BTreeSet;
@@ -8,6 +9,7 @@ use std::collections::BTreeSet;
 use belay_documents::Config;
 use belay_documents::model::{self, Family, MAIN_TABLE, Waiting};
 pub use declaration::declare;
+pub use fallback::{Fallback, Management};
 pub use macs::Macs;
 
 use crate::dhcp::{Client, Lease, Leases};
@@ -25,10 +27,34 @@ pub struct Resolved {
     /// Links that should have a lease and have none so far.
     pub unleased: BTreeSet<(LinkId, Family)>,
     pub macs: Macs,
+    /// Rescue links are among the desired ones.
+    pub rescuing: bool,
 }
 
-pub fn resolve(config: &Config, host: &Snapshot, leases: &Leases, macs: &Macs) -> Resolved {
-    let network = config.network(&host.facts());
+/// Documents, and all else that decides what they come to on one host.
+#[derive(Clone, Copy)]
+pub struct Intent<'a> {
+    pub config: &'a Config,
+    pub leases: &'a Leases,
+    pub macs: &'a Macs,
+    pub fallback: &'a Fallback,
+}
+
+/// `taken` are the NICs that other programs configure.
+///
+/// A change `on_trial` that claims to have found its links has to reach the controller without rescue.
+pub fn resolve(
+    intent: Intent,
+    host: &Snapshot,
+    taken: &BTreeSet<LinkId>,
+    on_trial: bool,
+) -> Resolved {
+    let Intent { config, leases, macs, fallback } = intent;
+    let mut network = config.network(&host.facts());
+    let claims_a_fix = on_trial && network.waiting.is_empty() && !network.links.is_empty();
+    let rescuing = fallback.rescue && !claims_a_fix;
+    let spare =
+        Fallback { rescue: rescuing, ..fallback.clone() }.extend(config, &mut network, host, taken);
     let mut resolver =
         Resolver { config, host, leases, network: &network, out: Resolved::default() };
     for (name, link) in &network.links {
@@ -43,7 +69,9 @@ pub fn resolve(config: &Config, host: &Snapshot, leases: &Leases, macs: &Macs) -
     // A document's address or route comes before a lease's, and so wins.
     dedup_by_key(&mut out.desired.addresses, |address| address.key.clone());
     dedup_by_key(&mut out.desired.routes, |route| route.key.clone());
-    Resolved { waiting: network.waiting, conflicts: network.conflicts, ..out }
+    // Nothing waits for a lease that was only worth a try.
+    out.unleased.retain(|(link, _)| !spare.contains(host.name(link)));
+    Resolved { rescuing, waiting: network.waiting, conflicts: network.conflicts, ..out }
 }
 
 struct Resolver<'a> {

@@ -2,6 +2,8 @@
 //!
 //! [`Setting`] and [`Value`] are part of the journal's stored format.
 
+mod claim;
+mod drop_in;
 mod file;
 mod resolved;
 
@@ -11,6 +13,8 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use crate::managers::Manager;
+use crate::network::LinkId;
 use crate::paths::Paths;
 pub use file::read_through_links;
 pub use resolved::is_in_use as resolved_is_in_use;
@@ -24,6 +28,8 @@ pub enum Setting {
     Hostname,
     /// Belay's part of systemd-resolved's configuration: a file, and a reload once it is written.
     Resolved,
+    /// The file that tells a manager to leave a link alone, and a reload once it is written.
+    Claim { manager: Manager, link: LinkId },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -73,7 +79,8 @@ pub fn read(paths: &Paths, setting: &Setting) -> Result<Value, SettingError> {
         Setting::Hostname => nix::unistd::gethostname()
             .map(|name| Value::Name(name.into_encoded_bytes().into()))
             .map_err(io::Error::from),
-        Setting::Resolved => resolved::read(paths),
+        Setting::Resolved => resolved::drop_in().read(paths),
+        Setting::Claim { manager, link } => claim::drop_in(*manager, link).read(paths),
     }
     .map_err(|source| SettingError::Read { setting: setting.clone(), source })
 }
@@ -86,7 +93,8 @@ pub fn write(paths: &Paths, setting: &Setting, value: &Value) -> Result<(), Sett
             nix::unistd::sethostname(name.as_os_str()).map_err(io::Error::from)
         }
         (Setting::Hostname, _) => Err(io::Error::other(format!("{value} is not a name"))),
-        (Setting::Resolved, _) => resolved::write(paths, value),
+        (Setting::Resolved, _) => resolved::drop_in().write(paths, value),
+        (Setting::Claim { manager, link }, _) => claim::write(paths, *manager, link, value),
     }
     .map_err(|source| SettingError::Write { setting: setting.clone(), source })
 }
@@ -143,6 +151,7 @@ impl fmt::Display for Setting {
             Self::File(path) => path.display().fmt(out),
             Self::Hostname => out.write_str("the hostname"),
             Self::Resolved => out.write_str("systemd-resolved's settings"),
+            Self::Claim { manager, link } => manager.claim_file(link).display().fmt(out),
         }
     }
 }

@@ -5,16 +5,12 @@
 use std::fs;
 use std::io;
 use std::path::Path;
-use std::process::{Command, Stdio};
 
-use super::{Value, file};
+use super::drop_in::{DropIn, run};
 use crate::paths::Paths;
-use crate::store::file::create_private_dir;
 
 const UNIT: &str = "systemd-resolved.service";
 const DROP_IN: &str = "/run/systemd/resolved.conf.d/90-belay.conf";
-/// Exists from before the drop-in changes until resolved has read it.
-const RELOAD_OWED: &str = "resolved-reload";
 
 /// Whether it runs, or is enabled and so may be about to.
 pub fn is_in_use(paths: &Paths) -> bool {
@@ -28,24 +24,8 @@ pub fn is_in_use(paths: &Paths) -> bool {
         && signs.iter().any(|start| fs::symlink_metadata(format!("{start}{UNIT}")).is_ok())
 }
 
-/// The file is only the truth once a write that a crash cut short has been finished.
-pub fn read(paths: &Paths) -> io::Result<Value> {
-    if fs::remove_file(paths.run_dir().join(RELOAD_OWED)).is_ok()
-        && let Err(error) = reload(paths)
-    {
-        tracing::warn!("systemd-resolved may be using old settings: {error}");
-    }
-    file::read(paths, DROP_IN.as_ref())
-}
-
-pub fn write(paths: &Paths, value: &Value) -> io::Result<()> {
-    let owed = paths.run_dir().join(RELOAD_OWED);
-    create_private_dir(&paths.run_dir())?;
-    fs::write(&owed, "")?;
-    file::write(paths, DROP_IN.as_ref(), value)?;
-    reload(paths)?;
-    let _ = fs::remove_file(owed);
-    Ok(())
+pub fn drop_in() -> DropIn {
+    DropIn { path: DROP_IN.into(), service: UNIT, reload }
 }
 
 fn reload(paths: &Paths) -> io::Result<()> {
@@ -53,20 +33,6 @@ fn reload(paths: &Paths) -> io::Result<()> {
         return Ok(());
     }
     // Before systemd 256 this is a restart, and a few of those in a row would hit the start limit.
-    let _ = systemctl("reset-failed");
-    systemctl("try-reload-or-restart")
-}
-
-/// Bounded, because a trial's deadline waits behind it.
-fn systemctl(verb: &str) -> io::Result<()> {
-    let output = Command::new("timeout")
-        .args(["20", "systemctl", verb, UNIT])
-        .stdin(Stdio::null())
-        .output()?;
-    if output.status.success() {
-        return Ok(());
-    }
-    let said = String::from_utf8_lossy(&output.stderr);
-    let why = Some(said.trim()).filter(|said| !said.is_empty()).unwrap_or("it timed out");
-    Err(io::Error::other(format!("`systemctl {verb} {UNIT}` failed: {why}")))
+    let _ = run(&["systemctl", "reset-failed", UNIT]);
+    run(&["systemctl", "try-reload-or-restart", UNIT])
 }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::file::Stored;
 use crate::plan::{Object, Owned, Undo};
-use crate::resolve::Macs;
+use crate::resolve::{Fallback, Macs};
 
 const MAX_HISTORY: usize = 100;
 const MAX_ACCEPTED: usize = 5;
@@ -29,6 +29,7 @@ pub struct State {
     /// What the running revision found in place. Rolling it back leaves these alone.
     pub adopted: Vec<Object>,
     pub macs: Macs,
+    pub fallback: Fallback,
     pub journal: Option<Journal>,
     /// Oldest first.
     pub history: Vec<v1::Outcome>,

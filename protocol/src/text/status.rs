@@ -36,6 +36,10 @@ fn overview(status: &Status) -> Table {
         true => table.field("reboot", Tone::Warning.cell("required")),
         false => table.field("reboot", "not required"),
     }
+    if status.rescue {
+        let text = "the management NIC is gone; temporary DHCP runs until the documents name its successor";
+        table.field("rescue", Tone::Bad.cell(text));
+    }
     if status.overridden {
         let text = "a local change is in force; `belay resume` hands back to the controller";
         table.field("override", Tone::Warning.cell(text));
