@@ -326,7 +326,7 @@ fn dhcpv6_leases_an_address_and_confirms_it_after_a_restart() {
     lab.switch.ip("address add 2001:db8::1/64 dev br0 nodad");
     let mac = lab.host.link("eth0")["address"].as_str().unwrap().to_owned();
     let server = lab.switch.dnsmasq(&format!(
-        "dhcp-range=2001:db8::100,2001:db8::100,64,1h\ndhcp-host=id:00:03:00:01:{mac},db6\n\
+        "enable-ra\ndhcp-range=2001:db8::100,2001:db8::100,64,1h\ndhcp-host=id:00:03:00:01:{mac},db6\n\
          dhcp-option=option6:dns-server,[2001:db8::53]\ndhcp-option=option6:domain-search,six.example"
     ));
     lab.apply(&document("DHCPv6Config", "eth0", ""));

@@ -130,8 +130,12 @@ fn a_resolver_that_cannot_find_the_controller_is_rolled_back() {
     let id = host.status()["controller"]["machineId"].as_str().unwrap().to_owned();
     controller.ctl(&format!("machine approve {id} --yes")).ok();
 
-    let apply = controller.ctl(&format!("machine apply {id} - --yes --confirm-within 8s"));
-    let outcome = apply.stdin(resolver("192.0.2.53")).run().exited(1).to_string();
+    let flags = format!(
+        "--nic {} --address 192.0.2.10/24 --dns 192.0.2.53",
+        host.link("eth0")["address"].as_str().unwrap()
+    );
+    let set = controller.ctl(&format!("machine set {id} --yes --confirm-within 3s {flags}"));
+    let outcome = set.run().exited(1).to_string();
     assert!(outcome.to_lowercase().contains("rolled"), "{outcome}");
     assert_eq!(fs::read_to_string(resolv_conf(&host)).unwrap(), working);
 }

@@ -246,8 +246,8 @@ fn an_uplink_keeps_its_mac_and_lease_in_a_bond_whichever_member_comes_first() {
         let mut server = switch.dnsmasq("dhcp-range=192.0.2.20,192.0.2.200,1h");
         let mut daemon = host.daemon();
         host.belay("apply -").stdin(document("DHCPv4Config", "eth1", "")).ok();
+        eventually("the uplink has a lease", || !host.addresses("eth1").is_empty());
         let leased = host.addresses("eth1");
-        assert_eq!(leased.len(), 1);
         server.stop();
 
         let bonded =
@@ -286,9 +286,14 @@ fn a_lease_does_not_follow_its_link_to_another_vlan() {
         };
         let _daemon = host.daemon();
         host.belay("apply -").stdin(on_vlan(100)).ok();
-        let outcome =
-            host.belay("apply - --mode now --confirm-within 3s").stdin(on_vlan(101)).run();
-        assert!(outcome.exited(1).to_string().contains("no DHCP lease"));
+        eventually("the VLAN has a lease", || host.addresses("uplink") == ["192.0.2.100/24"]);
+        let _apply =
+            host.belay("apply - --mode now --confirm-within 1h").stdin(on_vlan(101)).spawn();
+        eventually("the client looks for a server", || {
+            host.status().to_string().contains("selecting")
+        });
+        assert_eq!(host.addresses("uplink"), [""; 0]);
+        host.belay("rollback").ok();
         assert_eq!(host.link("uplink")["linkinfo"]["info_data"]["id"], 100);
         assert_eq!(host.addresses("uplink"), ["192.0.2.100/24"]);
     });

@@ -7,7 +7,7 @@ use belay_documents::model::Family;
 use serde::{Deserialize, Serialize};
 
 use super::lease::Moment;
-use super::{Client, Lease};
+use super::{Attachment, Client, Lease};
 use crate::network::LinkId;
 use crate::paths::Paths;
 use crate::store::file::{self, StoreError, Stored};
@@ -20,7 +20,7 @@ pub struct Leases(Vec<Entry>);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct Entry {
-    link: LinkId,
+    attachment: Attachment,
     family: Family,
     identity: Vec<u8>,
     lease: Lease,
@@ -75,12 +75,9 @@ fn path(paths: &Paths) -> PathBuf {
 }
 
 impl Entry {
-    fn has_identity_of(&self, client: &Client) -> bool {
-        self.family == client.family && self.identity == client.identity()
-    }
-
     fn belongs_to(&self, client: &Client) -> bool {
-        self.link == client.link && self.has_identity_of(client)
+        (&self.attachment, self.family) == (&client.attachment, client.family)
+            && self.identity == client.identity()
     }
 }
 
@@ -99,21 +96,16 @@ impl Leases {
         self.0.iter().find(|entry| entry.belongs_to(client)).map(|entry| &entry.lease)
     }
 
-    /// What the same identity held on a link where it has stopped, as when an uplink joins a bond.
-    /// A VLAN shares its parent's MAC but not its network, so only the server can say that it still holds.
-    pub(super) fn left_for(&self, client: &Client, running: &[Client]) -> Option<&Lease> {
-        self.0
-            .iter()
-            .filter(|entry| entry.has_identity_of(client))
-            .filter(|entry| !running.iter().any(|other| entry.belongs_to(other)))
-            .map(|entry| &entry.lease)
-            .max_by_key(|lease| lease.term.start)
+    /// When this NIC was last granted a lease, on any VLAN.
+    pub fn last_granted_to(&self, port: &LinkId) -> Option<impl Ord + use<>> {
+        let own = self.0.iter().filter(|entry| entry.attachment.port == *port);
+        own.map(|entry| entry.lease.term.start).max()
     }
 
     pub(super) fn set(&mut self, client: &Client, lease: Option<Lease>, now: Moment) {
         self.0.retain(|it| !it.belongs_to(client) && now < it.lease.term.ends() + REMEMBERED);
         self.0.extend(lease.map(|lease| Entry {
-            link: client.link.clone(),
+            attachment: client.attachment.clone(),
             family: client.family,
             identity: client.identity(),
             lease,
@@ -184,10 +176,11 @@ mod tests {
     }
 
     #[test]
-    fn another_link_with_the_same_mac_asks_for_a_lease_only_once_it_is_unused() {
+    fn a_lease_passes_to_a_bond_but_not_to_a_vlan() {
         let leases = holding(Moment::now());
-        let bond = Client { link: LinkId::named("bond0"), ..samples::client() };
-        assert!(leases.left_for(&bond, &[samples::client()]).is_none());
-        assert!(leases.left_for(&bond, &[]).is_some());
+        let mut bond = Client { link: LinkId::named("bond0"), ..samples::client() };
+        assert!(leases.valid_for(&bond).is_some());
+        bond.attachment.vlans.push(100);
+        assert!(leases.valid_for(&bond).is_none());
     }
 }

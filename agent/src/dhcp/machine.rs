@@ -84,7 +84,7 @@ enum State {
 pub struct Machine {
     state: State,
     held: Option<Lease>,
-    /// A lease that is not in use, whose address is asked for.
+    /// A lease that has ended, whose address is asked for again.
     former: Option<Lease>,
     /// Since the last lease: each makes the next attempt wait longer.
     refusals: u32,
@@ -92,10 +92,10 @@ pub struct Machine {
 }
 
 impl Machine {
-    /// It begins at `Event::Carrier(true)`.
-    pub fn new(held: Option<Lease>, former: Option<Lease>, seed: u64) -> Self {
+    /// It begins at `Event::Carrier(true)`. The lease may have ended.
+    pub fn new(held: Option<Lease>, seed: u64) -> Self {
         let random = fastrand::Rng::with_seed(seed);
-        Self { state: State::NoCarrier, held, former, refusals: 0, random }
+        Self { state: State::NoCarrier, held, former: None, refusals: 0, random }
     }
 
     pub fn lease(&self) -> Option<&Lease> {
@@ -161,7 +161,7 @@ impl Machine {
         if !matches!(self.state, State::NoCarrier) {
             return;
         }
-        match self.known().filter(|lease| now < lease.term.ends()) {
+        match self.held.clone() {
             Some(lease) => self.begin(Ask::Confirm, Some(lease), now),
             None => self.discover(now),
         }
@@ -271,11 +271,7 @@ impl Machine {
     }
 
     fn discover(&mut self, at: Moment) {
-        self.begin(Ask::Discover, self.known(), at);
-    }
-
-    fn known(&self) -> Option<Lease> {
-        self.held.as_ref().or(self.former.as_ref()).cloned()
+        self.begin(Ask::Discover, self.held.as_ref().or(self.former.as_ref()).cloned(), at);
     }
 
     fn begin(&mut self, ask: Ask, about: Option<Lease>, at: Moment) {

@@ -17,6 +17,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use belay_documents::Mac;
 use belay_documents::model::{self, ClientId, Family};
 use belay_protocol::v1::DhcpStatus;
+use serde::{Deserialize, Serialize};
 
 use crate::network::LinkId;
 use crate::packet::{self, Doorbell, Inbox, Woken};
@@ -31,6 +32,7 @@ use session::Session;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Client {
     pub link: LinkId,
+    pub attachment: Attachment,
     pub name: String,
     pub index: u32,
     pub mac: Mac,
@@ -39,6 +41,21 @@ pub struct Client {
     pub settings: model::Dhcp,
     /// A configured hostname, which is told to the server.
     pub hostname: Option<String>,
+}
+
+/// Where a link meets the network, which is what a lease belongs to. A bond has the attachment of the
+/// NIC whose MAC it took, and so inherits its lease; a link that moves to another VLAN does not keep its own.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Attachment {
+    pub port: LinkId,
+    /// The outermost first.
+    pub vlans: Vec<u16>,
+}
+
+impl From<LinkId> for Attachment {
+    fn from(port: LinkId) -> Self {
+        Self { port, vlans: Vec::new() }
+    }
 }
 
 impl Client {
@@ -146,8 +163,7 @@ impl Worker {
         let mut stopped = std::mem::take(&mut self.sessions);
         for client in clients {
             let running = stopped.extract_if(.., |session| session.can_serve(client)).next();
-            let mut session =
-                running.unwrap_or_else(|| Session::new(client, &self.leases, clients));
+            let mut session = running.unwrap_or_else(|| Session::new(client, &self.leases));
             session.update(client.clone(), &mut self.leases);
             self.sessions.push(session);
         }
@@ -179,6 +195,7 @@ pub mod samples {
     pub fn client() -> Client {
         Client {
             link: LinkId::named("eth0"),
+            attachment: LinkId::named("eth0").into(),
             name: "eth0".into(),
             index: 2,
             mac: Mac([0, 0, 0x5e, 0, 0x53, 1]),

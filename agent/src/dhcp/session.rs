@@ -22,13 +22,10 @@ pub struct Session {
 
 impl Session {
     /// It is idle until `update`.
-    pub fn new(client: &Client, leases: &Leases, running: &[Client]) -> Self {
-        let held = leases.valid_for(client);
-        let former = leases.left_for(client, running).into_iter().chain(leases.last_of(client));
-        let former = former.max_by_key(|lease| lease.term.start).filter(|_| held.is_none());
+    pub fn new(client: &Client, leases: &Leases) -> Self {
         Self {
             client: client.clone(),
-            machine: Machine::new(held.cloned(), former.cloned(), fastrand::u64(..)),
+            machine: Machine::new(leases.last_of(client).cloned(), fastrand::u64(..)),
             port: None,
             malformed_replies: 0,
             cannot_send: None,
@@ -37,7 +34,7 @@ impl Session {
 
     /// Whether a server would see no difference.
     pub fn can_serve(&self, client: &Client) -> bool {
-        let key = |it: &Client| (it.link.clone(), it.index, it.mac, it.family, it.identity());
+        let key = |it: &Client| (it.attachment.clone(), it.index, it.mac, it.family, it.identity());
         key(&self.client) == key(client)
     }
 

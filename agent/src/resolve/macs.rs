@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use belay_documents::Mac;
 use belay_documents::model::{BondMode, BondOption};
 
+use crate::dhcp::Leases;
 use crate::network::{Device, Link};
 use crate::plan::Snapshot;
 
@@ -18,6 +19,7 @@ pub fn choose(
     device: &Device,
     members: &[String],
     host: &Snapshot,
+    leases: &Leases,
     remembered: &Macs,
 ) -> Option<Mac> {
     let has_own_mac = match device {
@@ -50,7 +52,9 @@ pub fn choose(
     let in_use = members
         .iter()
         .find(|member| host.addresses_on(&member.id).any(|address| !address.is_link_local()));
+    // At boot none has addresses yet. Without any lease, this is the first member.
+    let last_leased = members.iter().rev().max_by_key(|member| leases.last_granted_to(&member.id));
     kept.or_else(|| {
-        in_use.or(members.first()).and_then(|member| member.permanent_mac().or(member.mac()))
+        in_use.or(last_leased).and_then(|member| member.permanent_mac().or(member.mac()))
     })
 }

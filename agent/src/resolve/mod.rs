@@ -12,7 +12,7 @@ pub use declaration::declare;
 pub use fallback::{Fallback, Management};
 pub use macs::Macs;
 
-use crate::dhcp::{Client, Lease, Leases};
+use crate::dhcp::{Attachment, Client, Lease, Leases};
 use crate::network::{Address, Device, LinkId, Route, RouteKey, RouteKind, protocol};
 use crate::plan::{Desired, DesiredLink, Snapshot};
 
@@ -114,7 +114,8 @@ impl Resolver<'_> {
                 settings.primary = Some(primary.as_ref().map(|primary| self.id(primary)).into());
             }
             if link.mac.is_none()
-                && let Some(mac) = macs::choose(name, &device_here, members, self.host, remembered)
+                && let Some(mac) =
+                    macs::choose(name, &device_here, members, self.host, self.leases, remembered)
             {
                 settings.mac = Some(mac);
                 self.out.macs.insert(name.into(), mac);
@@ -185,7 +186,7 @@ impl Resolver<'_> {
         dhcp: &model::Dhcp,
         settings: &DesiredLink,
     ) -> Option<Client> {
-        // A VLAN that is about to be made anew must not inherit its namesake's lease.
+        // A VLAN that is about to be made anew must not ask on its namesake's network.
         let stays = |link: &&crate::network::Link| {
             settings.parent().is_none() || link.device == settings.device
         };
@@ -196,6 +197,7 @@ impl Resolver<'_> {
         };
         Some(Client {
             link: id.clone(),
+            attachment: self.attachment(link.name()),
             name: link.name().into(),
             index: link.facts.index,
             mac: link.mac()?,
@@ -204,6 +206,26 @@ impl Resolver<'_> {
             settings: dhcp.clone(),
             hostname,
         })
+    }
+
+    fn attachment(&self, name: &str) -> Attachment {
+        let device = |name: &str| self.network.links.get(name)?.device.as_ref();
+        let mac = |name: &str| self.host.link_named(name)?.mac();
+        match device(name) {
+            Some(model::Device::Vlan { parent, id, .. }) => {
+                let mut below = self.attachment(parent);
+                below.vlans.push(*id);
+                below
+            }
+            // Its MAC names the NIC that it stands in for, even while that NIC is missing.
+            Some(model::Device::Bond { members, .. } | model::Device::Bridge { members, .. }) => {
+                match members.iter().find(|it| device(it).is_some() && mac(it) == mac(name)) {
+                    Some(stacked) => self.attachment(stacked),
+                    None => mac(name).map_or_else(|| self.id(name), LinkId::hardware).into(),
+                }
+            }
+            _ => self.id(name).into(),
+        }
     }
 
     fn add_lease(&mut self, id: &LinkId, dhcp: &model::Dhcp, lease: &Lease) {

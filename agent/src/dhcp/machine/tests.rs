@@ -22,7 +22,7 @@ fn unanswered(machine: &mut Machine, end: Moment) -> Vec<(i64, Ask)> {
 }
 
 fn checking() -> Machine {
-    let mut machine = Machine::new(None, None, 1);
+    let mut machine = Machine::new(None, 1);
     assert_eq!(asks(&machine.handle(Event::Carrier(true), at(0))), [Ask::Discover]);
     assert_eq!(asks(&machine.handle(Event::Reply(Reply::Offer(lease())), at(0))), [Ask::Request]);
     let actions = machine.handle(Event::Reply(Reply::Ack(lease())), at(0));
@@ -97,17 +97,9 @@ fn without_carrier_a_lease_is_kept_in_silence_and_confirmed_afterwards() {
 
 #[test]
 fn a_lease_ends_even_without_carrier() {
-    let mut machine = Machine::new(Some(lease()), None, 1);
+    let mut machine = Machine::new(Some(lease()), 1);
     assert_eq!(unanswered(&mut machine, at(2000)), []);
     assert_eq!((machine.lease(), machine.deadline()), (None, None));
-}
-
-#[test]
-fn another_links_lease_is_asked_for_but_not_used_unconfirmed() {
-    let mut machine = Machine::new(None, Some(lease()), 1);
-    assert_eq!(asks(&machine.handle(Event::Carrier(true), at(5))), [Ask::Confirm]);
-    assert_eq!(machine.lease(), None);
-    assert!(!machine.handle(Event::Reply(Reply::Nak), at(5)).contains(&Action::Forget));
 }
 
 #[test]
@@ -120,7 +112,7 @@ fn an_address_in_use_is_declined() {
 
 #[test]
 fn a_server_that_refuses_its_own_offers_is_asked_ever_less_often() {
-    let mut machine = Machine::new(None, None, 1);
+    let mut machine = Machine::new(None, 1);
     machine.handle(Event::Carrier(true), at(0));
     let mut now = at(0);
     let mut pauses = Vec::new();
