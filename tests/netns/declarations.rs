@@ -3,7 +3,8 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use belay_tests::{Host, cable, document, eventually};
+use belay_tests::documents::yaml;
+use belay_tests::{Host, cable, eventually};
 use serde_json::Value;
 
 const NETWORKD: &str = "/etc/systemd/network/00-belay-eth1.network";
@@ -128,7 +129,7 @@ fn a_boot_file_is_written_after_the_commit_and_only_when_it_differs() {
 fn a_declaration_stays_apart_from_the_stored_revision() {
     let (host, peer) = hosts();
     cable((&host, "eth0"), (&peer, "eth0"));
-    let stored = document("LinkConfig", "eth0", "addresses: [{address: 192.0.2.10/24}]");
+    let stored = yaml("LinkConfig", "eth0", "addresses: [{address: 192.0.2.10/24}]");
     host.belay("apply -").stdin(stored).ok();
     let revision = host.status()["running"].clone();
     declare(&host, STORAGE);

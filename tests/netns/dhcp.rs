@@ -3,7 +3,8 @@
 use std::fs;
 use std::net::UdpSocket;
 
-use belay_tests::{Host, Process, document, eventually, wait_for};
+use belay_tests::documents::yaml;
+use belay_tests::{Host, Process, eventually, wait_for};
 use serde_json::Value;
 
 const LEASED: &str = "192.0.2.100/24";
@@ -70,12 +71,12 @@ impl Lab {
 }
 
 fn dhcp(fields: &str) -> String {
-    document("DHCPv4Config", "eth0", fields)
+    yaml("DHCPv4Config", "eth0", fields)
 }
 
 fn fixed_address() -> String {
     let fields = "addresses: [{address: 192.0.2.10/24}]\nroutes: [{gateway: 192.0.2.1}]";
-    document("LinkConfig", "eth0", fields)
+    yaml("LinkConfig", "eth0", fields)
 }
 
 #[test]
@@ -101,7 +102,7 @@ fn a_lease_brings_its_routes_mtu_resolver_and_hostname_and_takes_them_away_again
         ["bound", LEASED, "192.0.2.1"]
     );
 
-    let own_mtu = document("LinkConfig", "eth0", "mtu: 1450");
+    let own_mtu = yaml("LinkConfig", "eth0", "mtu: 1450");
     lab.apply(&(dhcp("ignoreRoutes: true\nignoreHostname: true") + &own_mtu));
     assert_eq!(lab.routes(), ["192.0.2.0/24 null 1024"]);
     assert_eq!(lab.host.link("eth0")["mtu"], 1450);
@@ -136,7 +137,7 @@ fn a_lone_address_reaches_a_gateway_outside_it() {
     lab.apply(&dhcp(""));
     lab.wait_for_addresses(&["192.0.2.100/32"]);
     eventually("the gateway forwards", || lab.host.reaches("203.0.113.1"));
-    lab.apply(&document("LinkConfig", "eth0", ""));
+    lab.apply(&yaml("LinkConfig", "eth0", ""));
     assert_eq!((lab.host.addresses("eth0"), lab.routes()), (vec![], vec![]));
 }
 
@@ -315,7 +316,7 @@ fn another_clients_lease_is_left_alone_when_other_links_are_named() {
     lab.host.ip("route add default via 192.0.2.1 dev eth1 proto dhcp metric 100");
     let _server = lab.switch.dnsmasq(ONE_ADDRESS);
     lab.lease("");
-    lab.apply(&document("LinkConfig", "lo", "addresses: [{address: 203.0.113.5/32}]"));
+    lab.apply(&yaml("LinkConfig", "lo", "addresses: [{address: 203.0.113.5/32}]"));
     assert_eq!(lab.host.addresses("eth1"), ["192.0.2.77/24"]);
     assert_eq!(lab.routes(), ["default 192.0.2.1 100", "192.0.2.0/24 null null"]);
 }
@@ -329,7 +330,7 @@ fn dhcpv6_leases_an_address_and_confirms_it_after_a_restart() {
         "enable-ra\ndhcp-range=2001:db8::100,2001:db8::100,64,1h\ndhcp-host=id:00:03:00:01:{mac},db6\n\
          dhcp-option=option6:dns-server,[2001:db8::53]\ndhcp-option=option6:domain-search,six.example"
     ));
-    lab.apply(&document("DHCPv6Config", "eth0", ""));
+    lab.apply(&yaml("DHCPv6Config", "eth0", ""));
     lab.wait_for_addresses(&["2001:db8::100/128"]);
     eventually("the resolver is set", || {
         lab.resolv_conf().contains("nameserver 2001:db8::53\nsearch six.example\n")

@@ -1,6 +1,7 @@
 //! Bridges, routing rules, blackholes, LLDP and the legacy dialect.
 
-use belay_tests::{Controller, Host, cable, document, eventually, wait_for};
+use belay_tests::documents::yaml;
+use belay_tests::{Controller, Host, cable, eventually, wait_for};
 
 fn hosts() -> (Host, Host) {
     let (host, peer) = (Host::new("host"), Host::new("peer"));
@@ -11,7 +12,7 @@ fn hosts() -> (Host, Host) {
 }
 
 fn bridge(fields: &str) -> String {
-    document("BridgeConfig", "br0", fields)
+    yaml("BridgeConfig", "br0", fields)
 }
 
 #[test]
@@ -38,7 +39,7 @@ fn a_bridge_takes_new_addresses_live_and_new_members_only_when_told() {
     assert_eq!(host.link("br0")["address"], mac);
     assert_eq!(host.belay("apply -").stdin(&wider).netlink_writes(), [""; 0]);
 
-    host.belay("apply - --mode now").stdin(document("LinkConfig", "eth0", "")).ok();
+    host.belay("apply - --mode now").stdin(yaml("LinkConfig", "eth0", "")).ok();
     assert!(!host.ip("link show").contains("br0"));
 }
 
@@ -47,9 +48,7 @@ fn dhcp_runs_on_a_bridge() {
     let (host, peer) = hosts();
     let _server = peer.dnsmasq("dhcp-range=192.0.2.100,192.0.2.100,1h");
     let _daemon = host.daemon();
-    host.belay("apply -")
-        .stdin(bridge("links: [eth0]") + &document("DHCPv4Config", "br0", ""))
-        .ok();
+    host.belay("apply -").stdin(bridge("links: [eth0]") + &yaml("DHCPv4Config", "br0", "")).ok();
     eventually("the bridge has a lease", || host.addresses("br0") == ["192.0.2.100/24"]);
 }
 
@@ -61,13 +60,13 @@ fn rules_and_blackholes_steer_packets_and_go_with_their_documents() {
         host.sh("ip rule; ip -6 rule; ip route show table 100 2>&- || :; ip route show type blackhole; ip -6 route show type blackhole")
     };
     let before = kernel();
-    let link = document("LinkConfig", "eth0", "addresses: [{address: 192.0.2.10/24}]");
+    let link = yaml("LinkConfig", "eth0", "addresses: [{address: 192.0.2.10/24}]");
     let all = [
         link.clone() + "routes: [{gateway: 192.0.2.1, table: \"100\"}]\n",
-        document("RoutingRuleConfig", "1000", "src: 192.0.2.10/32\ntable: \"100\""),
-        document("RoutingRuleConfig", "999", "fwMark: 5\naction: prohibit"),
-        document("BlackholeRouteConfig", "198.51.100.0/24", ""),
-        document("BlackholeRouteConfig", "2001:db8:dead::/48", "metric: 7"),
+        yaml("RoutingRuleConfig", "1000", "src: 192.0.2.10/32\ntable: \"100\""),
+        yaml("RoutingRuleConfig", "999", "fwMark: 5\naction: prohibit"),
+        yaml("BlackholeRouteConfig", "198.51.100.0/24", ""),
+        yaml("BlackholeRouteConfig", "2001:db8:dead::/48", "metric: 7"),
     ]
     .concat();
     host.belay("apply -").stdin(&all).ok();
@@ -109,14 +108,14 @@ fn a_legacy_configuration_rewritten_as_typed_documents_changes_nothing() {
 
     let typed = [
         bridge("links: [eth1]\naddresses: [{address: 198.51.100.10/24}]"),
-        document(
+        yaml(
             "LinkConfig",
             "eth0",
             "mtu: 1400\nroutes: [{gateway: 192.0.2.1}]\n\
              addresses: [{address: '2001:db8::10/128'}, {address: 192.0.2.10/24}]",
         ),
-        document("HostnameConfig", "", "hostname: db1"),
-        document(
+        yaml("HostnameConfig", "", "hostname: db1"),
+        yaml(
             "ResolverConfig",
             "",
             "nameservers: [{address: 192.0.2.53}]\nsearchDomains: {domains: [a.example]}",

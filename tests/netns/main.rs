@@ -1,8 +1,8 @@
 //! The real binaries in network namespaces.
 
-mod local;
 mod declarations;
 mod dhcp;
 mod links;
+mod local;
 mod names;
 mod rig;

@@ -4,14 +4,15 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
-use belay_tests::{Controller, Host, cable, document, eventually};
+use belay_tests::documents::yaml;
+use belay_tests::{Controller, Host, cable, eventually};
 
 const OWN: &str = "nameserver 198.51.100.1\noptions rotate\n";
 
 fn resolver(server: &str) -> String {
     let fields =
         format!("nameservers: [{{address: {server}}}]\nsearchDomains: {{domains: [a.example]}}");
-    document("ResolverConfig", "", &fields)
+    yaml("ResolverConfig", "", &fields)
 }
 
 fn resolv_conf(host: &Host) -> PathBuf {
@@ -56,7 +57,7 @@ fn every_kind_of_resolv_conf_is_set_and_then_restored_exactly() {
 
         host.belay("apply -").stdin(resolver("192.0.2.53")).ok();
         host.belay("apply -").stdin(resolver("192.0.2.54")).ok();
-        host.belay("apply -").stdin(document("LinkConfig", "lo", "")).ok();
+        host.belay("apply -").stdin(yaml("LinkConfig", "lo", "")).ok();
         assert_eq!(describe(&path), before);
     }
 }
@@ -87,7 +88,7 @@ fn a_bind_mount_is_written_in_place_or_refused_if_read_only() {
 fn a_change_of_resolver_leaves_the_links_alone() {
     let (host, peer) = (Host::new("host"), Host::new("peer"));
     cable((&host, "eth0"), (&peer, "eth0"));
-    let link = document("LinkConfig", "eth0", "addresses: [{address: 192.0.2.10/24}]");
+    let link = yaml("LinkConfig", "eth0", "addresses: [{address: 192.0.2.10/24}]");
     host.belay("apply -").stdin(resolver("192.0.2.53") + &link).ok();
     assert_eq!(
         host.belay("apply -").stdin(link + &resolver("192.0.2.54")).netlink_writes(),
@@ -99,7 +100,7 @@ fn a_change_of_resolver_leaves_the_links_alone() {
 #[test]
 fn a_new_hostname_waits_for_the_reboot() {
     let host = Host::new("host");
-    let named = |name: &str| document("HostnameConfig", "", &format!("hostname: {name}"));
+    let named = |name: &str| yaml("HostnameConfig", "", &format!("hostname: {name}"));
     host.belay("apply -").stdin(named("db1.lab.example")).ok();
     assert_eq!(host.sh("uname -n"), "db1\n");
     assert_eq!(fs::read_to_string(host.path("/etc/hostname")).unwrap(), "db1\n");

@@ -14,6 +14,12 @@ pub fn document(kind: &str, name: &str, mut fields: Value) -> String {
     format!("---\n{fields:#}\n")
 }
 
+/// Like [`document`], with its fields in YAML, as an operator would write them.
+pub fn yaml(kind: &str, name: &str, fields: &str) -> String {
+    let name = if name.is_empty() { String::new() } else { format!("name: \"{name}\"\n") };
+    format!("---\napiVersion: v1alpha1\nkind: {kind}\n{name}{fields}\n")
+}
+
 pub fn link(name: &str, addresses: &[&str], fields: Value) -> String {
     document("LinkConfig", name, with_addresses(addresses, fields))
 }

@@ -16,8 +16,8 @@ pub mod documents;
 pub mod guest;
 mod host;
 mod network;
-mod state;
 mod servers;
+mod state;
 
 use std::time::{Duration, Instant};
 
@@ -51,10 +51,4 @@ pub fn wait_for<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
         let pause = (start.elapsed() / 10).max(before.elapsed());
         std::thread::sleep(pause.clamp(Duration::from_millis(1), Duration::from_secs(1)));
     }
-}
-
-/// A typed document, ready to be joined to others. The kinds that have no name take an empty one.
-pub fn document(kind: &str, name: &str, fields: &str) -> String {
-    let name = if name.is_empty() { String::new() } else { format!("name: \"{name}\"\n") };
-    format!("---\napiVersion: v1alpha1\nkind: {kind}\n{name}{fields}\n")
 }

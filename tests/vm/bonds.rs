@@ -1,7 +1,8 @@
 //! Bonds and the other links that need a stock kernel's drivers.
 
+use belay_tests::documents::{alias, yaml};
 use belay_tests::guest::{self, Guest};
-use belay_tests::{Controller, Host, document, eventually};
+use belay_tests::{Controller, Host, eventually};
 use serde_json::Value;
 
 const FAR_BOND: &str = "02:00:00:00:00:fb";
@@ -26,20 +27,15 @@ fn bond_far_side(switch: &Host) {
 }
 
 fn aliases() -> String {
-    let alias = |cable: u8| {
-        let selector =
-            format!("selector: {{match: 'mac(link.permanent_addr) == \"{}\"'}}", guest::mac(cable));
-        document("LinkAliasConfig", &format!("net{}", cable - 1), &selector)
-    };
-    alias(1) + &alias(2)
+    alias("net0", &guest::mac(1)) + &alias("net1", &guest::mac(2))
 }
 
 fn bond(fields: &str) -> String {
-    aliases() + &document("BondConfig", "bond0", &format!("links: [net0, net1]\n{fields}"))
+    aliases() + &yaml("BondConfig", "bond0", &format!("links: [net0, net1]\n{fields}"))
 }
 
 fn vlan(id: u16, fields: &str) -> String {
-    document("VLANConfig", "tagged", &format!("parent: bond0\nvlanID: {id}\n{fields}"))
+    yaml("VLANConfig", "tagged", &format!("parent: bond0\nvlanID: {id}\n{fields}"))
 }
 
 fn bond_status(host: &Host) -> Value {
@@ -75,7 +71,7 @@ fn move_to_the_bond(guest: &Guest, reboot: bool) {
     let controller = Controller::start(&switch, "203.0.113.1:7443");
     let run = format!("run --controller {} --token {}", controller.url(), controller.token());
     let mut daemon = host.daemon();
-    let on_dhcp = document("DHCPv4Config", "eth0", "");
+    let on_dhcp = yaml("DHCPv4Config", "eth0", "");
     host.belay("apply -").stdin(on_dhcp).ok();
     daemon.stop();
     daemon = host.start_daemon(host.belay(&run));
@@ -153,7 +149,7 @@ fn a_bond_is_not_disturbed_by_a_restart_or_a_new_address() {
         let config = |address: &str| {
             bond(&format!("{LACP}\naddresses: [{{address: {address}}}]"))
                 + &vlan(100, "")
-                + &document("DHCPv4Config", "tagged", "")
+                + &yaml("DHCPv4Config", "tagged", "")
         };
         bond_far_side(&switch);
         let _server = switch.dnsmasq("dhcp-range=198.51.100.100,198.51.100.100,1h");
@@ -245,13 +241,13 @@ fn an_uplink_keeps_its_mac_and_lease_in_a_bond_whichever_member_comes_first() {
              ip link set eth0 master br0; ip link set eth1 master br0");
         let mut server = switch.dnsmasq("dhcp-range=192.0.2.20,192.0.2.200,1h");
         let mut daemon = host.daemon();
-        host.belay("apply -").stdin(document("DHCPv4Config", "eth1", "")).ok();
+        host.belay("apply -").stdin(yaml("DHCPv4Config", "eth1", "")).ok();
         eventually("the uplink has a lease", || !host.addresses("eth1").is_empty());
         let leased = host.addresses("eth1");
         server.stop();
 
         let bonded =
-            bond("bondMode: active-backup\nmiimon: 100") + &document("DHCPv4Config", "bond0", "");
+            bond("bondMode: active-backup\nmiimon: 100") + &yaml("DHCPv4Config", "bond0", "");
         assert_eq!(host.belay("apply - -o json").stdin(bonded).json()["rebootRequired"], true);
         for late in [None, Some("eth1")] {
             daemon.stop();
@@ -281,8 +277,8 @@ fn a_lease_does_not_follow_its_link_to_another_vlan() {
         );
         let _server = switch.dnsmasq("dhcp-range=192.0.2.100,192.0.2.100,1h");
         let on_vlan = |id: u16| {
-            document("VLANConfig", "uplink", &format!("parent: eth0\nvlanID: {id}"))
-                + &document("DHCPv4Config", "uplink", "")
+            yaml("VLANConfig", "uplink", &format!("parent: eth0\nvlanID: {id}"))
+                + &yaml("DHCPv4Config", "uplink", "")
         };
         let _daemon = host.daemon();
         host.belay("apply -").stdin(on_vlan(100)).ok();
@@ -307,10 +303,10 @@ fn a_vrf_holds_a_dummy_and_a_bridge_on_a_vlan() {
             "ip link add v100 link eth0 up type vlan id 100; ip address add 192.0.2.1/24 dev v100",
         );
         let documents = [
-            document("VLANConfig", "eth0.100", "parent: eth0\nvlanID: 100"),
-            document("BridgeConfig", "br0", "links: [eth0.100]\naddresses: [{address: 192.0.2.10/24}]\nroutes: [{gateway: 192.0.2.1, table: \"10\"}]"),
-            document("DummyLinkConfig", "service", "hardwareAddr: 02:00:00:00:00:0d\naddresses: [{address: 203.0.113.7/32}, {address: '2001:db8::7/128'}]"),
-            document("VRFConfig", "blue", "table: \"10\"\nlinks: [br0, service]"),
+            yaml("VLANConfig", "eth0.100", "parent: eth0\nvlanID: 100"),
+            yaml("BridgeConfig", "br0", "links: [eth0.100]\naddresses: [{address: 192.0.2.10/24}]\nroutes: [{gateway: 192.0.2.1, table: \"10\"}]"),
+            yaml("DummyLinkConfig", "service", "hardwareAddr: 02:00:00:00:00:0d\naddresses: [{address: 203.0.113.7/32}, {address: '2001:db8::7/128'}]"),
+            yaml("VRFConfig", "blue", "table: \"10\"\nlinks: [br0, service]"),
         ]
         .concat();
         host.belay("apply -").stdin(&documents).ok();
@@ -321,7 +317,7 @@ fn a_vrf_holds_a_dummy_and_a_bridge_on_a_vlan() {
         assert_eq!(host.ip("-4 route show table main"), "");
         assert_eq!(host.belay("apply -").stdin(&documents).netlink_writes(), [""; 0]);
 
-        host.belay("apply - --mode now").stdin(document("LinkConfig", "eth0", "")).ok();
+        host.belay("apply - --mode now").stdin(yaml("LinkConfig", "eth0", "")).ok();
         assert_eq!(host.ip_json("link show").len(), ["lo", "eth0", "eth1"].len());
     });
 }

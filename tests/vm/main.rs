@@ -1,5 +1,5 @@
 //! The real binaries under a stock kernel in QEMU. Each test's body goes inside `guest::run`.
 
-mod links;
 mod bonds;
+mod links;
 mod rig;
