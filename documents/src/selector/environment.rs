@@ -9,6 +9,8 @@ use crate::model::LinkFacts;
 use crate::volume::{DiskFacts, VolumeFacts};
 
 pub(super) type Variables = Vec<(&'static str, Value)>;
+/// Picks fields by name.
+pub(super) type Wanted<'a> = &'a dyn Fn(&str) -> bool;
 type Field<T> = (&'static str, fn(&T) -> Value);
 
 #[derive(Clone, Copy)]
@@ -22,9 +24,9 @@ impl Environment {
     /// Every variable, with an empty value of its type.
     pub(super) fn blank(self) -> Variables {
         match self {
-            Self::Link => of_link(&LinkFacts::default()),
-            Self::Disk => of_disk(&DiskFacts::default()),
-            Self::Volume => of_volume(&VolumeFacts::default(), &DiskFacts::default()),
+            Self::Link => of_link(&LinkFacts::default(), &|_| true),
+            Self::Disk => of_disk(&DiskFacts::default(), &|_| true),
+            Self::Volume => of_volume(&VolumeFacts::default(), &DiskFacts::default(), &|_| true),
         }
     }
 }
@@ -105,21 +107,23 @@ const VOLUME: &[Field<VolumeFacts>] = &[
     ("pretty_size", |it| it.pretty_size.as_str().into()),
 ];
 
-pub(super) fn of_link(link: &LinkFacts) -> Variables {
-    vec![("link", object(LINK, link))]
+pub(super) fn of_link(link: &LinkFacts, wanted: Wanted) -> Variables {
+    vec![("link", object(LINK, link, wanted))]
 }
 
-pub(super) fn of_disk(disk: &DiskFacts) -> Variables {
-    let variables = [("disk", object(DISK, disk)), ("system_disk", disk.system_disk.into())];
+pub(super) fn of_disk(disk: &DiskFacts, wanted: Wanted) -> Variables {
+    let variables =
+        [("disk", object(DISK, disk, wanted)), ("system_disk", disk.system_disk.into())];
     variables.into_iter().chain(units()).collect()
 }
 
-pub(super) fn of_volume(volume: &VolumeFacts, disk: &DiskFacts) -> Variables {
-    [("volume", object(VOLUME, volume))].into_iter().chain(of_disk(disk)).collect()
+pub(super) fn of_volume(volume: &VolumeFacts, disk: &DiskFacts, wanted: Wanted) -> Variables {
+    [("volume", object(VOLUME, volume, wanted))].into_iter().chain(of_disk(disk, wanted)).collect()
 }
 
-fn object<T>(fields: &[Field<T>], facts: &T) -> Value {
-    fields.iter().map(|(name, read)| (*name, read(facts))).collect::<HashMap<_, _>>().into()
+fn object<T>(fields: &[Field<T>], facts: &T, wanted: Wanted) -> Value {
+    let fields = fields.iter().filter(|(name, _)| wanted(name));
+    fields.map(|(name, read)| (*name, read(facts))).collect::<HashMap<_, _>>().into()
 }
 
 fn units() -> impl Iterator<Item = (&'static str, Value)> {

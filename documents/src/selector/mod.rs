@@ -16,7 +16,7 @@ use cel::{IdedExpr, Value};
 use crate::model::LinkFacts;
 use crate::volume::{DiskFacts, VolumeFacts};
 pub(crate) use environment::glob;
-use environment::{Environment, Variables};
+use environment::{Environment, Variables, Wanted};
 
 const MAX_BYTES: usize = 4096;
 const MAX_NESTING: usize = 32;
@@ -42,19 +42,19 @@ pub struct VolumeSelector(Program);
 
 impl LinkSelector {
     pub fn matches(&self, link: &LinkFacts) -> Result<bool, SelectorError> {
-        self.0.evaluate(environment::of_link(link))
+        self.0.evaluate(|wanted| environment::of_link(link, wanted))
     }
 }
 
 impl DiskSelector {
     pub fn matches(&self, disk: &DiskFacts) -> Result<bool, SelectorError> {
-        self.0.evaluate(environment::of_disk(disk))
+        self.0.evaluate(|wanted| environment::of_disk(disk, wanted))
     }
 }
 
 impl VolumeSelector {
     pub fn matches(&self, volume: &VolumeFacts, disk: &DiskFacts) -> Result<bool, SelectorError> {
-        self.0.evaluate(environment::of_volume(volume, disk))
+        self.0.evaluate(|wanted| environment::of_volume(volume, disk, wanted))
     }
 }
 
@@ -104,7 +104,9 @@ impl Program {
         })
     }
 
-    fn evaluate(&self, variables: Variables) -> Result<bool, SelectorError> {
+    fn evaluate(&self, variables: impl FnOnce(Wanted) -> Variables) -> Result<bool, SelectorError> {
+        // Building the variables costs more than evaluating, so fields it cannot use are left out.
+        let variables = variables(&|field| self.source.contains(field));
         let run = || match environment::context(variables).resolve(&self.expression) {
             Ok(Value::Bool(matches)) => Ok(matches),
             Ok(_) => Err(format!("`{}` gave neither true nor false", self.source)),

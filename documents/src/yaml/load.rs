@@ -15,7 +15,7 @@ const MAX_NODES: usize = 1_000_000;
 /// How many nodes anchors and aliases may copy.
 const MAX_COPIED_NODES: usize = 250_000;
 /// The scanner queues every token of a `[...]` or `{...}` that could turn out to be a key. This
-/// bounds the queue by the punctuation that is read without an event coming out.
+/// bounds the queue by the punctuation and line ends that are read without an event coming out.
 const MAX_PENDING_PUNCTUATION: usize = 400_000;
 
 const CURLY_QUOTES: [char; 5] = ['“', '”', '„', '‘', '’'];
@@ -73,7 +73,7 @@ impl Loader {
         let pending = Cell::new(0);
         let characters = text.chars().take_while(|character| {
             if matches!(character, ',' | ':' | '?' | '[' | ']' | '{' | '}' | '&' | '*' | '!')
-                || matches!(character, '"' | '\'')
+                || matches!(character, '"' | '\'' | '#' | '\n')
             {
                 pending.set(pending.get() + 1);
             }
@@ -289,8 +289,10 @@ impl Loader {
             || error.info().split(' ').any(|word| word.starts_with("tab"))
         {
             Problem::new(&at, "", "YAML does not allow a tab here").with_fix("use spaces")
-        } else if line.contains(NO_BREAK_SPACE) {
+        } else if let Some(at) = near(&at, text, &NO_BREAK_SPACE.to_string()) {
             no_break_space(&at)
+        } else if near(&at, text, "```").is_some() {
+            Problem::new(&at, "", "this is a Markdown code fence").with_fix("remove the ``` lines")
         } else if line.contains(CURLY_QUOTES) {
             problem.with_fix(format!("the line has curly quotes: {CURLY_FIX}"))
         } else if error.info().contains("anchor") {
@@ -315,6 +317,15 @@ impl Weight {
         }
         Ok(())
     }
+}
+
+/// Where `culprit` is, on the line of an error or the one before: the scanner often fails a line late.
+fn near(at: &Position, text: &str, culprit: &str) -> Option<Position> {
+    let mut lines = text.lines().zip(1..=at.line).skip(at.line.saturating_sub(2) as usize);
+    lines.find_map(|(text, line)| {
+        let column = text.split_once(culprit)?.0.chars().count() as u32 + 1;
+        Some(Position { file: at.file.clone(), line, column })
+    })
 }
 
 fn line_and_column(marker: Marker) -> (u32, u32) {

@@ -45,6 +45,9 @@ fn mistakes_are_named() {
         ("a:\n\u{a0}\u{a0}b: 1\n".as_bytes(), "no-break space"),
         (b"a: 1\nb: caf\xe9\n", "f:2:7: this byte is not UTF-8"),
         (b"a: 1\n\0b: 2\n", "f:2:1: this is a NUL"),
+        ("a:\u{a0}1\nb: 2\n".as_bytes(), "f:1:3: this line has a no-break space"),
+        ("z: 1\na:\u{a0}1\nb: 2\n".as_bytes(), "f:2:3: this line has a no-break space"),
+        (b"```yaml\na: 1\n```\n", "Markdown"),
         (b"a: &a [*a]", "inside the value"),
         (b"a: !system_disk", "starts with `!`"),
         (b"a: {{ .Name }}", "template"),
@@ -67,6 +70,7 @@ fn limits_refuse() {
         (wide, "aliases expand"),
         (long, "aliases expand"),
         (format!("[{}]", ",".repeat(500_000)), "too large"),
+        (format!("[{}]", "a #\n".repeat(250_000)), "too large"),
         ("#".repeat(MAX_BYTES + 1), "16 MiB"),
     ] {
         assert!(refusal(&text).contains(expected), "{}", refusal(&text));

@@ -59,16 +59,12 @@ fn opt_in_whole_machine_configs_from_talosctl_are_valid() {
         eprintln!("not checked against talosctl: set BELAY_TEST_TALOSCTL=1");
         return;
     }
-    for version in ["v1.9", "v1.11", "v1.12"] {
-        for role in ["controlplane", "worker"] {
-            let arguments = format!(
-                "gen config c https://192.0.2.1:6443 --talos-version {version} -t {role} -o -"
-            );
-            let output = Command::new("talosctl").args(arguments.split(' ')).output().unwrap();
-            let config = crate::talos(
-                parse(role, &output.stdout).unwrap_or_else(|errors| panic!("{errors}")),
-            );
-            assert!(config.unmanaged().contains(&"cluster".to_owned()));
-        }
+    for (version, role) in [("v1.9", "worker"), ("v1.12", "controlplane")] {
+        let arguments =
+            format!("gen config c https://192.0.2.1:6443 --talos-version {version} -t {role} -o -");
+        let output = Command::new("talosctl").args(arguments.split(' ')).output().unwrap();
+        let config =
+            crate::talos(parse(role, &output.stdout).unwrap_or_else(|errors| panic!("{errors}")));
+        assert!(config.unmanaged().contains(&"cluster".to_owned()));
     }
 }

@@ -5,7 +5,7 @@ use fastrand::Rng;
 
 use crate::{nics, stream, talos};
 
-const SEEDS: u64 = 30;
+const SEEDS: u64 = 40;
 
 /// Each slot is one document or none, in which `(a|b)` stands for a choice.
 const SLOTS: &[&str] = &[
