@@ -2,7 +2,9 @@
 
 mod declarations;
 mod dhcp;
+mod folders;
 mod links;
 mod local;
 mod names;
 mod rig;
+mod rollouts;

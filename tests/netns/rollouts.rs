@@ -1,0 +1,305 @@
+//! Cluster folders rolled out to real agents.
+
+use belay_tests::{Agent, Cmd, Controller, Host, eventually, wait_for};
+use serde_json::Value;
+
+use crate::folders::{LINK, encrypted, example, with_key};
+
+const LISTEN: &str = "192.0.2.1:7443";
+const QUICK: &str = "--hold 100ms --no-conflict-check -o json";
+
+struct Fleet {
+    controller: Controller,
+    hosts: Vec<Host>,
+    agents: Vec<Agent>,
+}
+
+impl Fleet {
+    /// Approved hosts `h0`, `h1`… at 192.0.2.10, .11…, and a folder `c` that lists them.
+    fn new(size: usize) -> Self {
+        let mut fleet = Self::named(&(0..size).map(|n| format!("h{n}")).collect::<Vec<_>>());
+        fleet.approve_all();
+        fleet.list_hosts();
+        fleet
+    }
+
+    /// Pending hosts.
+    fn named(names: &[impl AsRef<str>]) -> Self {
+        let controller = Controller::start(&Host::switch("switch", "192.0.2.1/24"), LISTEN);
+        let hosts: Vec<_> = names.iter().map(|name| Host::new(name.as_ref())).collect();
+        let join = |(n, host): (usize, &Host)| {
+            host.plug("eth0", &controller.host);
+            host.ip(&format!("address add {} dev eth0", address(n)));
+            controller.join(host)
+        };
+        let agents = hosts.iter().enumerate().map(join).collect();
+        Self { controller, hosts, agents }
+    }
+
+    fn approval(&self, n: usize) -> Cmd {
+        let (id, name, mac) = (&self.agents[n].id, self.hosts[n].name(), self.mac(n, "eth0"));
+        let role = if name.starts_with("control") { "control-plane" } else { "worker" };
+        self.controller.ctl(&format!(
+            "machine approve {id} --name {name} --role {role} --label rack=r{} --nic {mac} --address {} {QUICK}",
+            n % 2,
+            address(n)
+        ))
+    }
+
+    fn approve_all(&mut self) {
+        let approvals: Vec<_> = (0..self.hosts.len()).map(|n| self.approval(n).spawn()).collect();
+        approvals.into_iter().for_each(|mut approval| drop(approval.wait().exited(0)));
+    }
+
+    fn mac(&self, n: usize, link: &str) -> String {
+        self.hosts[n].link(link)["address"].as_str().unwrap().into()
+    }
+
+    fn list_hosts(&self) {
+        let node = |(n, host): (usize, &Host)| {
+            format!("- {{host: {}, role: worker, ip: 192.0.2.{}}}\n", host.name(), 10 + n)
+        };
+        self.write(
+            "topf.yaml",
+            &self
+                .hosts
+                .iter()
+                .enumerate()
+                .map(node)
+                .fold("nodes:\n".into(), |all: String, one| all + &one),
+        );
+    }
+
+    fn write(&self, name: &str, content: &str) {
+        self.controller.host.file(&format!("c/{name}"), content);
+    }
+
+    fn set_mtu(&self, mtu: u32) {
+        self.write("all/mtu.yaml", &format!("{LINK}mtu: {mtu}\n"));
+    }
+
+    fn mtus(&self) -> Vec<u64> {
+        self.hosts.iter().map(|host| host.link("eth0")["mtu"].as_u64().unwrap()).collect()
+    }
+
+    fn start(&self, options: &str) -> Cmd {
+        with_key(self.controller.ctl(&format!("rollout start c {QUICK} {options}")))
+    }
+
+    fn status(&self) -> Value {
+        self.controller.ctl("rollout status -o json").json()
+    }
+
+    fn take_offline(&mut self, n: usize) {
+        self.agents[n].process.stop();
+        eventually("it is offline", || {
+            self.controller.machine(&self.agents[n].id)["online"] == false
+        });
+    }
+
+    fn bring_back(&mut self, n: usize, run: &str) {
+        self.agents[n].process = self.hosts[n].start_daemon(self.hosts[n].belay("run").args(run));
+        eventually("it is online", || {
+            self.controller.machine(&self.agents[n].id)["online"] == true
+        });
+    }
+}
+
+fn address(n: usize) -> String {
+    format!("192.0.2.{}/24", 10 + n)
+}
+
+/// The stage of each host, in order of name.
+fn stages(rollout: &Value) -> Vec<&str> {
+    let mut hosts: Vec<_> = rollout["hosts"].as_array().unwrap().iter().collect();
+    hosts.sort_by_key(|host| host["name"].as_str().map(|name| (name.len(), name)));
+    hosts.into_iter().map(|host| host["stage"].as_str().unwrap()).collect()
+}
+
+#[test]
+fn a_good_rollout_reaches_twenty_hosts_and_a_bad_one_only_its_canary() {
+    let fleet = Fleet::new(20);
+    fleet.set_mtu(1400);
+    fleet.write("node/h7/mtu.yaml", &format!("{LINK}mtu: 1300\n"));
+    let plan = fleet.controller.ctl("rollout plan c -o json").json();
+    let groups = plan["groups"].as_array().unwrap();
+    let sizes: Vec<_> =
+        groups.iter().map(|group| group["hosts"].as_array().unwrap().len()).collect();
+    assert_eq!((sizes, fleet.mtus()), (vec![19, 1], vec![1500; 20]), "{plan}");
+
+    let good = fleet.start("--max-parallel 8").json();
+    assert_eq!((&good["state"], stages(&good)), (&"done".into(), vec!["applied"; 20]));
+    assert_eq!(fleet.mtus(), [&[1400; 7][..], &[1300], &[1400; 12]].concat());
+    assert_eq!(stages(&fleet.start("").json()), ["unchanged"; 20]);
+
+    let events: Vec<_> = fleet.hosts[1..].iter().map(Host::watch).collect();
+    let moved = r#"addresses:
+      - {address: {{ .Node.IP }}/24, $patch: delete}
+      - address: {{ .Node.IP | replace "192.0.2" "203.0.113" }}/24"#;
+    fleet.write("all/wrong.yaml.tpl", &format!("{LINK}{moved}"));
+    let bad = fleet.start("--confirm-within 5s").run().exited(1).json();
+    assert_eq!(stages(&bad), [&["failed"][..], &["skipped"; 19]].concat());
+    assert!(bad["reason"].as_str().unwrap().starts_with("h0 rolled back"), "{bad}");
+    assert_eq!(fleet.hosts[0].addresses("eth0"), [address(0)]);
+    assert!(fleet.hosts[0].reaches("192.0.2.1"));
+    assert!(events.iter().all(|events| events.take().is_empty()));
+    let machines = fleet.controller.ctl("machine list -o json").json();
+    let untouched =
+        machines.as_array().unwrap().iter().filter(|machine| machine["generation"] == 2);
+    assert_eq!(untouched.count(), 19);
+}
+
+#[test]
+fn the_example_reaches_its_hosts_and_one_that_is_approved_later() {
+    let fleet = Fleet::named(&["control-1", "worker-1", "worker-2"]);
+    (0..2).for_each(|n| drop(fleet.approval(n).ok()));
+    let start = with_key(fleet.controller.ctl("rollout start").arg(example()).args(QUICK));
+    assert_eq!(stages(&start.json()), ["applied", "unapproved", "applied"]);
+    assert_eq!(fleet.hosts[0].ip_json("route show type blackhole").len(), 1);
+    assert_eq!(fleet.hosts[1].addresses("eth0"), ["192.0.2.11/24", "198.51.100.11/24"]);
+
+    assert_eq!(fleet.approval(2).json()["generation"], 1);
+    assert_eq!(fleet.hosts[2].addresses("eth0"), ["192.0.2.12/24", "198.51.100.200/24"]);
+    assert_eq!(fleet.mtus(), [1500, 1500, 1400]);
+    eventually("the rollout is done", || fleet.status()["state"] == "done");
+}
+
+#[test]
+fn one_invalid_host_keeps_the_rollout_from_all_and_a_selector_narrows_it() {
+    let fleet = Fleet::new(2);
+    fleet.set_mtu(1400);
+    fleet.write("node/h1/typo.yaml", &format!("{LINK}mut: 1\n"));
+    let error = fleet.start("").run().exited(2).stderr;
+    assert!(error.contains("c/node/h1/typo.yaml:4:1") && error.contains("(for h1)"), "{error}");
+    // Only the host can tell that this alias matches two NICs.
+    fleet.hosts[1].plug("eth1", &fleet.controller.host);
+    let alias =
+        "{apiVersion: v1alpha1, kind: LinkAliasConfig, name: net0, selector: {match: 'true'}}";
+    fleet.write("node/h1/typo.yaml", alias);
+    assert!(fleet.start("").run().exited(2).stderr.contains("(for h1)"));
+    assert_eq!(fleet.mtus(), [1500, 1500]);
+
+    fleet.start("--selector rack=r9").run().exited(2);
+    fleet.start("--selector rack=r0").ok();
+    assert_eq!(fleet.mtus(), [1400, 1500]);
+}
+
+#[test]
+fn an_offline_host_catches_up_unless_the_rollout_was_aborted() {
+    let mut fleet = Fleet::new(2);
+    for (mtu, abort) in [(1400, false), (1300, true)] {
+        fleet.take_offline(0);
+        fleet.set_mtu(mtu);
+        let rollout = fleet.start("").json();
+        assert_eq!(
+            (&rollout["state"], stages(&rollout)),
+            (&"waiting".into(), vec!["offline", "applied"])
+        );
+        if abort {
+            fleet.controller.ctl("rollout abort").ok();
+        }
+        fleet.bring_back(0, "");
+        let end = if abort { "aborted" } else { "done" };
+        eventually("the rollout ends", || fleet.status()["state"] == end);
+    }
+    assert_eq!(fleet.mtus(), [1400, 1300]);
+    assert_eq!(fleet.controller.machine("h0")["generation"], 2);
+}
+
+#[test]
+fn a_rollout_outlasts_its_controller_and_sends_each_host_one_revision() {
+    use nix::sys::signal::Signal::{SIGCONT, SIGSTOP};
+    let mut fleet = Fleet::new(3);
+    fleet.set_mtu(1400);
+    // A frozen host keeps its stream, so the rollout stands still at its turn.
+    let mut start =
+        fleet.controller.ctl("rollout start c --max-parallel 1 --hold 2s -o json").spawn();
+    start.wait_for_log("Following");
+    fleet.agents[2].process.signal(SIGSTOP);
+    eventually("the last host has its turn", || stages(&fleet.status())[2] != "queued");
+    assert!(fleet.status()["state"] != "done");
+    fleet.controller.process.kill();
+    fleet.controller = Controller::start(&fleet.controller.host, LISTEN);
+    fleet.agents[2].process.signal(SIGCONT);
+
+    start.wait().exited(0);
+    eventually("the rollout is done", || fleet.status()["state"] == "done");
+    assert_eq!(fleet.mtus(), [1400; 3]);
+    assert!(
+        fleet.agents.iter().all(|agent| fleet.controller.machine(&agent.id)["generation"] == 2)
+    );
+}
+
+#[test]
+fn held_changes_wait_for_reboots_that_go_one_at_a_time() {
+    const RUN: &str = "--reboot-command ./reboot";
+    let mut fleet = Fleet::new(2);
+    let asked =
+        |fleet: &Fleet| Vec::from_iter(fleet.hosts.iter().map(|h| h.path("/asked").exists()));
+    for n in 0..2 {
+        fleet.hosts[n].file("reboot", "#!/bin/sh\ntouch root/asked\n");
+        fleet.hosts[n].sh("chmod +x reboot");
+        fleet.take_offline(n);
+        fleet.bring_back(n, RUN);
+    }
+    let hostname = "{apiVersion: v1alpha1, kind: HostnameConfig, hostname: new-{{ .Node.Host }} }";
+    fleet.write("all/hostname.yaml.tpl", hostname);
+    assert_eq!(stages(&fleet.start("").json()), ["reboot-required"; 2]);
+    assert_eq!(asked(&fleet), [false, false]);
+
+    let mut start = fleet.start("--reboot").spawn();
+    for n in 0..2 {
+        wait_for("the host is asked to reboot", || asked(&fleet)[n].then_some(()));
+        fleet.take_offline(n);
+        fleet.hosts[n].reboot();
+        assert_eq!(asked(&fleet), [true, n == 1]);
+        fleet.bring_back(n, RUN);
+    }
+    assert_eq!(stages(&start.wait().exited(0).json()), ["applied"; 2]);
+    assert!(
+        fleet.hosts.iter().all(|host| host.sh("uname -n").trim() == format!("new-{}", host.name()))
+    );
+}
+
+#[test]
+fn secrets_reach_the_host_and_nothing_that_people_read() {
+    let fleet = Fleet::new(1);
+    let (host, ctl) = (&fleet.hosts[0], |args: &str| with_key(fleet.controller.ctl(args)));
+    let mut seen = String::new();
+    for secret in ["203.0.113.77", "203.0.113.88"] {
+        let route = format!("{LINK}routes: [{{destination: {secret}/32, gateway: 192.0.2.1}}]\n");
+        encrypted(
+            &fleet.controller.host,
+            "c/all/route.yaml",
+            &route,
+            "--encrypted-regex destination",
+        );
+        seen += &ctl("rollout plan c").run().exited(0).to_string();
+        seen += &fleet.start("").run().exited(0).to_string();
+        assert!(host.ip("route").contains(secret));
+        assert!(ctl("machine render h0 --show-secrets").ok().contains(secret));
+    }
+    for command in ["render", "show", "history", "rollback --dry-run"] {
+        seen += &ctl(&format!("machine {command} h0 -o json")).ok();
+    }
+    seen += &(host.belay("history -o json").ok() + &host.status().to_string());
+    seen += &(fleet.agents[0].process.log() + &fleet.controller.process.log());
+    assert!(seen.contains("*** redacted ***") && !seen.contains("203.0.113."), "{seen}");
+}
+
+#[test]
+fn the_ad_hoc_layer_overrides_the_others_until_it_is_cleared() {
+    let fleet = Fleet::new(1);
+    let ctl = |args: &str, patch: &str| fleet.controller.ctl(args).args(QUICK).stdin(patch);
+    let plan = ctl("machine plan h0 -", &format!("{LINK}mtu: 1300")).json();
+    assert_eq!((&plan["plan"]["changes"][0]["class"], fleet.mtus()), (&"live".into(), vec![1500]));
+    let refused = ctl("machine apply h0 -", &format!("{LINK}mut: 1")).run().exited(2);
+    assert!(refused.stderr.contains("standard input:4:1"), "{refused}");
+
+    ctl("machine apply h0 -", &format!("{LINK}mtu: 1300")).ok();
+    fleet.set_mtu(1400);
+    fleet.start("").ok();
+    assert_eq!(fleet.mtus(), [1300]);
+    ctl("machine apply h0 -", "").ok();
+    assert_eq!((fleet.mtus(), fleet.hosts[0].addresses("eth0")), (vec![1400], vec![address(0)]));
+}
