@@ -174,7 +174,7 @@ fn one_invalid_host_keeps_the_rollout_from_all_and_a_selector_narrows_it() {
     // Only the host can tell that this alias matches two NICs.
     fleet.hosts[1].plug("eth1", &fleet.controller.host);
     let alias =
-        "{apiVersion: v1alpha1, kind: LinkAliasConfig, name: net0, selector: {match: 'true'}}";
+        "{apiVersion: v1alpha1, kind: LinkAliasConfig, name: spare, selector: {match: 'true'}}";
     fleet.write("node/h1/typo.yaml", alias);
     assert!(fleet.start("").run().exited(2).stderr.contains("(for h1)"));
     assert_eq!(fleet.mtus(), [1500, 1500]);

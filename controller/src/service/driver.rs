@@ -3,7 +3,7 @@
 //! A step and the revisions that it issues are stored together, so a restart neither repeats nor
 //! forgets a host.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use belay_protocol::text::escape;
 use belay_protocol::v1::{self, MachineState, Mode, Verdict};
@@ -22,7 +22,7 @@ const PAUSE: Duration = Duration::from_millis(100);
 /// The most time between two looks while a deadline may be running.
 const TICK: Duration = Duration::from_secs(5);
 
-pub(super) struct Reboot {
+struct Reboot {
     rollout: u64,
     index: usize,
     machine: String,
@@ -33,7 +33,10 @@ impl Service {
     pub async fn drive_rollouts(self) {
         loop {
             let mut changed = self.subscribe();
+            let began = Instant::now();
             let advanced = self.run(Self::advance_rollouts).await;
+            // Looking at a large fleet holds the lock for long: leave most of the time to its hosts.
+            let pause = PAUSE.max(4 * began.elapsed());
             let (live, reboots) = advanced.unwrap_or_else(|why| {
                 error!("cannot advance the rollout: {why}");
                 (true, Vec::new())
@@ -44,7 +47,7 @@ impl Service {
                 }
             }
             if live {
-                sleep(PAUSE).await;
+                sleep(pause).await;
                 let _ = timeout(TICK, changed.recv()).await;
             } else {
                 while changed.recv().await.is_ok_and(|what| what != ROLLOUT_CHANGED) {}
@@ -53,7 +56,7 @@ impl Service {
     }
 
     /// Whether any rollout is live, and the hosts to reboot.
-    pub(super) fn advance_rollouts(&self) -> Result<(bool, Vec<Reboot>)> {
+    fn advance_rollouts(&self) -> Result<(bool, Vec<Reboot>)> {
         let mut state = self.state();
         let rollouts = state.store.read().live_rollouts()?;
         let (live, mut reboots) = (!rollouts.is_empty(), Vec::new());
