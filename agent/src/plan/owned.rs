@@ -76,13 +76,14 @@ impl Owned {
         }
     }
 
-    /// Gives a later hop on record its own attributes, in place of the first hop's.
+    /// Gives a later hop on record its own protocol and attributes, in place of the first hop's.
     pub fn complete(&self, route: &mut Route) {
         let later_hop =
             route.protocol == protocol::UNKNOWN && route.key.destination.addr().is_ipv6();
-        if later_hop && self.has(&Object::Route(route.key.clone())) {
+        if later_hop && let Some(&protocol) = self.objects.get(&Object::Route(route.key.clone())) {
             let attributes = self.attributes.get(&route.key).copied().unwrap_or_default();
-            (route.source, route.mtu) = (attributes.source, attributes.mtu);
+            (route.protocol, route.source, route.mtu) =
+                (protocol, attributes.source, attributes.mtu);
         }
     }
 
