@@ -32,7 +32,14 @@ impl Planner<'_> {
                                 .any(|(on, subnet)| on == link && subnet.contains(&gateway))
                     })
                 });
-            self.add_route(Route { onlink: route.onlink || off_subnet, ..route.clone() });
+            // IPv6 seeks the gateway of another table's route through the rules, which may lead elsewhere.
+            let by_rules = route.key.table != belay_documents::model::MAIN_TABLE
+                && route.key.destination.addr().is_ipv6()
+                && route.key.gateway.is_some();
+            self.add_route(Route {
+                onlink: route.onlink || off_subnet || by_rules,
+                ..route.clone()
+            });
         }
     }
 
