@@ -32,8 +32,16 @@ impl CrashMatrix<'_> {
         status
     }
 
-    /// Stops a change that is kept. Returns the number of fault points.
-    pub fn during_a_change(&self) -> usize {
+    /// Returns the number of fault points in the change, and in its undo.
+    pub fn run(&self) -> (usize, usize) {
+        let change = self.during_a_change();
+        // Only the two points around the commit are not also those of a trial.
+        let shared = change - 2;
+        (change, self.during_an_undo(shared) - shared)
+    }
+
+    /// Stops a change that is kept. Returns its last point.
+    fn during_a_change(&self) -> usize {
         let old = self.start_over();
         self.host.apply(self.new).ok();
         let new = self.recover();
@@ -59,10 +67,10 @@ impl CrashMatrix<'_> {
         unreachable!()
     }
 
-    /// Stops a trial that runs out at once, and so is undone. Returns the number of fault points.
-    pub fn during_an_undo(&self) -> usize {
+    /// Stops a trial that runs out at once, and so is undone. Returns its last point.
+    fn during_an_undo(&self, first: usize) -> usize {
         let old = self.start_over();
-        for point in 1.. {
+        for point in first.. {
             let apply = self.host.apply(self.new).args("--confirm-within 1ms");
             let apply = apply.env("BELAY_CRASH_AT", point.to_string()).run().exited(1);
             self.host.wait_for_writers();

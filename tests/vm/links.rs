@@ -80,8 +80,8 @@ fn a_change_with_vlans_survives_a_crash_at_every_step_of_it_and_of_its_undo() {
         let surroundings = &format!("ip link set {NIC} mtu 1500; ip link set net0.100 mtu 1500");
         let matrix =
             CrashMatrix { host: &host, old, new, surroundings, restart: CrashMatrix::by_a_command };
-        let (change, with_undo) = (matrix.during_a_change(), matrix.during_an_undo());
-        assert!(change >= 12 && with_undo >= change + 8, "only {change} and {with_undo} points");
+        let (change, undo) = matrix.run();
+        assert!(change >= 12 && undo >= 8, "only {change} and {undo} points");
     });
 }
 

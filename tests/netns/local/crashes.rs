@@ -25,8 +25,8 @@ fn check(restart: fn(&Host) -> Value) {
     };
     let (old, new) = (&revision(0, json!({})), &revision(1, json!({"mtu": 9000})));
     let matrix = CrashMatrix { host: &host, old, new, surroundings: SURROUNDINGS, restart };
-    let (change, with_undo) = (matrix.during_a_change(), matrix.during_an_undo());
-    assert!(change >= 17 && with_undo >= change + 13, "only {change} and {with_undo} points");
+    let (change, undo) = matrix.run();
+    assert!(change >= 17 && undo >= 15, "only {change} and {undo} points");
 }
 
 #[test]
