@@ -7,7 +7,7 @@ use belay_protocol::v1::{self, Verdict};
 
 use super::proposal::{Occasion, Proposal, Subject, takes_effect};
 use super::undo::Cause;
-use super::{Activity, Engine, Event, reboot};
+use super::{Activity, Engine, Event, reboot, running};
 use crate::control::{Failure, Reply, Report, Respond};
 use crate::plan::Object;
 use crate::reconcile::{ReconcileError, Survey, Task};
@@ -55,7 +55,7 @@ impl Proposal {
         Task::Change { check_conflicts: false, excused: Some(&self.excused) }
     }
 
-    fn probes(&self) -> Vec<Probe> {
+    pub fn probes(&self) -> Vec<Probe> {
         match &self.subject {
             Subject::Documents { effective, .. } => effective.probes(),
             Subject::Declarations { .. } => Vec::new(),
@@ -382,7 +382,7 @@ impl Engine {
         self.reconnect(touched_management);
         match subject {
             Subject::Documents { effective, .. } => {
-                self.running = *effective;
+                (self.running, self.staged) = (*effective, running::staged(&self.store));
                 self.note_management();
                 reboot::flag(&self.paths, self.store.staged.is_some());
                 self.repairs.request(Instant::now());

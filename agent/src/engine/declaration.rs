@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use belay_documents::model::Declaration;
 use belay_protocol::v1::{self, Action, Class};
 
+use super::Engine;
 use super::proposal::{Occasion, PREVIEW, Proposal, Subject};
-use super::{Engine, running};
 use crate::control::Failure;
 use crate::network::Link;
 use crate::plan::{Snapshot, Words, Write};
@@ -78,10 +78,9 @@ impl Engine {
     ) -> Result<Vec<(&'a Declaration, &'a Link)>, Failure> {
         let facts = host.facts();
         let mut managed = self.running.network(&facts).links;
-        if let Some(staged) = &self.store.staged {
-            managed
-                .extend(running::config(&self.store, &staged.revision.hash)?.network(&facts).links);
-        }
+        managed.extend(
+            self.staged_config().into_iter().flat_map(|staged| staged.network(&facts).links),
+        );
         let find = |declaration: &'a Declaration| {
             let (label, name) = (&declaration.label, &declaration.interface);
             match host.link_named(name) {

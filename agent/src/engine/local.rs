@@ -122,6 +122,15 @@ impl Engine {
                 );
             }
         }
+        if proposal.revision.confirm_within.is_none()
+            && proposal.acts()
+            && !proposal.probes().is_empty()
+        {
+            proposal
+                .report
+                .warnings
+                .push("probes judge only a trial; pass --confirm-within to have them run".into());
+        }
         if guard == Guard::Unspecified && proposal.report.may_cut_management {
             let risky = proposal.report.steps.into_iter().filter(|step| step.may_cut_management);
             return Err(Failure::MayCutManagement(risky.map(|step| step.description).collect()));

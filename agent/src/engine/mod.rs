@@ -70,6 +70,8 @@ pub struct Engine {
     fault: Option<String>,
     /// `store.running`, parsed.
     running: Config,
+    /// `store.staged`, parsed.
+    staged: Option<Config>,
     reconciler: Reconciler,
     leases: Leases,
     /// Every secret of the revisions seen since the start, and of those on record.
@@ -105,6 +107,7 @@ impl Engine {
             boot_id: discover::boot_id()
                 .map_err(|error| Failure::of(format!("cannot read the boot ID: {error}")))?,
             lock,
+            staged: running::staged(&store),
             secrets: store.revisions().flat_map(|revision| revision.secrets.clone()).collect(),
             store,
             fault,
@@ -215,6 +218,10 @@ impl Engine {
             Activity::Idle => {}
         }
         self.poll_trial(Instant::now());
+    }
+
+    fn staged_config(&self) -> Option<&Config> {
+        self.store.staged.as_ref().and(self.staged.as_ref())
     }
 
     fn usable(&self) -> Result<(), Failure> {

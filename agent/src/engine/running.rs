@@ -39,6 +39,10 @@ pub fn load(state: &State) -> Result<Config, Failure> {
     Ok(effective)
 }
 
+pub fn staged(state: &State) -> Option<Config> {
+    config(state, &state.staged.as_ref()?.revision.hash).ok()
+}
+
 /// What runs once `revision` is applied but for its `held` items.
 pub fn succeed(running: &Running, revision: &Revision, held: &BTreeSet<String>) -> Running {
     let source = |item: &String| {

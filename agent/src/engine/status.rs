@@ -5,7 +5,7 @@ use std::time::Instant;
 use belay_protocol::v1;
 
 use super::proposal::{hold_all, wire_change};
-use super::{Activity, Engine, running};
+use super::{Activity, Engine};
 use crate::control::{Failure, Reply};
 use crate::network::{Device, Link, LinkId};
 use crate::plan::{Snapshot, Words, Write, spelled};
@@ -76,11 +76,8 @@ impl Engine {
     }
 
     fn held(&self, host: &Snapshot) -> Vec<v1::Change> {
-        let Some(staged) = &self.store.staged else { return Vec::new() };
-        let Ok(next) = running::config(&self.store, &staged.revision.hash) else {
-            return Vec::new();
-        };
-        let comparison = belay_documents::compare(&self.running, &next, &host.facts());
+        let Some(next) = self.staged_config() else { return Vec::new() };
+        let comparison = belay_documents::compare(&self.running, next, &host.facts());
         let mut changes: Vec<v1::Change> =
             comparison.changes.into_iter().map(wire_change).collect();
         hold_all(&mut changes);
