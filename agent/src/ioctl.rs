@@ -185,3 +185,10 @@ pub fn change_partition(
     Errno::result(unsafe { libc::ioctl(disk.as_raw_fd(), BLKPG as _, &raw const request) })?;
     Ok(())
 }
+
+/// Whether an NTP client has told the kernel that its clock is right.
+pub fn clock_is_synchronised() -> bool {
+    // SAFETY: `timex` is plain integers, and with `modes` zero the call only fills it in.
+    let state = unsafe { libc::adjtimex(&mut std::mem::zeroed()) };
+    ![-1, libc::TIME_ERROR].contains(&state)
+}

@@ -109,6 +109,8 @@ pub enum Command {
     },
     /// Show revisions, held changes, drift, links and the controller
     Status,
+    /// Check drivers, other managers, the clock, the state folder and the path to the controller
+    Doctor,
     /// Run the daemon
     Run(Run),
     /// Keep a trial's deadline for a command that has no daemon to do so

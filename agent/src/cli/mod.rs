@@ -4,6 +4,7 @@ mod args;
 mod change;
 mod daemon;
 mod dispatch;
+mod doctor;
 mod inspect;
 mod join;
 mod settings;
@@ -38,6 +39,7 @@ fn run(Cli { global, command }: Cli) -> Result<ExitCode, Failure> {
         Command::Discover => return inspect::discover(&global),
         Command::Validate { file } => return inspect::validate(&global, &file),
         Command::Run(settings) => return daemon::run(&global, settings),
+        Command::Doctor => return Ok(doctor::run(&global)),
         Command::Guard => return daemon::guard(&global),
         Command::Apply { file, change } => {
             return change::run(&global, Request::Apply(inspect::read(&file)?, change.options()));

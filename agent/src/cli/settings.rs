@@ -45,6 +45,12 @@ pub struct Run {
 }
 
 impl Run {
+    /// What the daemon would have from `BELAY_*` variables alone.
+    pub fn from_environment() -> Self {
+        let matches = Self::augment_args(Command::new("")).try_get_matches_from([""]);
+        matches.and_then(|matches| Self::from_arg_matches(&matches)).unwrap_or_default()
+    }
+
     /// Also returns what is wrong in the file and on the kernel command line. Those entries are left out.
     pub fn complete(self, paths: &Paths) -> (DaemonSettings, Vec<String>) {
         let mut problems = Vec::new();

@@ -124,9 +124,7 @@ impl Uplink {
     ) -> Result<Option<Self>, UplinkError> {
         let token: Option<Token> = settings.token.as_deref().map(str::parse).transpose()?;
         let identity = Identity::load(paths)?;
-        let urls = if settings.urls.is_empty() { &identity.urls } else { &settings.urls };
-        let urls: Vec<ControllerUrl> =
-            urls.iter().map(|url| url.parse()).collect::<Result<_, _>>()?;
+        let urls = choose_urls(&settings.urls, &identity)?;
         match (urls.is_empty(), &token, &identity.enrolment) {
             (true, None, _) => return Ok(None),
             (true, Some(_), _) => return Err(UplinkError::NoUrl),
@@ -171,7 +169,10 @@ impl Uplink {
     /// look-up, a new mTLS connection and an authenticated call.
     pub fn check(&self, done: impl FnOnce(Result<(), String>) + Send + 'static) {
         let shared = Arc::clone(&self.shared);
-        self.runtime.spawn(async move { done(check(&shared).await) });
+        self.runtime.spawn(async move {
+            let tls = shared.tls.borrow().clone();
+            done(check(&shared.urls, tls).await);
+        });
     }
 
     /// The network has changed: drops the stream and dials now.
@@ -180,10 +181,29 @@ impl Uplink {
     }
 }
 
-async fn check(shared: &Shared) -> Result<(), String> {
+/// As [`Uplink::check`], without the daemon. It blocks. With no `urls`, the stored ones are tried.
+pub fn check_now(paths: &Paths, urls: &[String]) -> Result<(), String> {
+    let prepare = || {
+        let identity = Identity::load(paths)?;
+        let tls = identity.enrolment.as_ref().map(|enrolment| enrolment.tls()).transpose()?;
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        Ok::<_, UplinkError>((choose_urls(urls, &identity)?, tls, runtime))
+    };
+    let (urls, tls, runtime) = prepare().map_err(|error| error.to_string())?;
+    let result = runtime.block_on(check(&urls, tls));
+    // A name look-up that has timed out would keep the runtime from ending.
+    runtime.shutdown_background();
+    result
+}
+
+fn choose_urls(given: &[String], identity: &Identity) -> Result<Vec<ControllerUrl>, BadUrl> {
+    if given.is_empty() { &identity.urls } else { given }.iter().map(|url| url.parse()).collect()
+}
+
+async fn check(urls: &[ControllerUrl], tls: Option<ClientTls>) -> Result<(), String> {
     let deadline = Instant::now() + CHECK_PATIENCE;
-    let tls = shared.tls.borrow().clone().ok_or("this host is not enrolled")?;
-    let connection = dial::connect(&shared.urls, &tls, CHECK_PATIENCE).await;
+    let tls = tls.ok_or("this host is not enrolled")?;
+    let connection = dial::connect(urls, &tls, CHECK_PATIENCE).await;
     let connection = connection.map_err(|error| error.to_string())?;
     let mut client = AgentClient::new(connection.channel);
     match timeout_at(deadline, client.check(v1::CheckRequest {})).await {
