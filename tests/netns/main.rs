@@ -8,3 +8,4 @@ mod local;
 mod names;
 mod rig;
 mod rollouts;
+mod service;

@@ -1,6 +1,7 @@
 //! One host without a controller. The kernel is read with `ip`, never with Belay's own reader.
 
 mod apply;
+mod confirmation;
 mod crashes;
 mod drift;
 mod held;
