@@ -4,6 +4,7 @@ mod declarations;
 mod dhcp;
 mod folders;
 mod links;
+mod fleet;
 mod local;
 mod names;
 mod rig;
