@@ -2,9 +2,9 @@
 
 mod declarations;
 mod dhcp;
+mod fleet;
 mod folders;
 mod links;
-mod fleet;
 mod local;
 mod names;
 mod rig;

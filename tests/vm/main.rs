@@ -1,6 +1,6 @@
 //! The real binaries under a stock kernel in QEMU. Each test's body goes inside `guest::run`.
 
-mod bonds;
 mod approval;
+mod bonds;
 mod links;
 mod rig;
