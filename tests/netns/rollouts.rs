@@ -17,7 +17,7 @@ struct Fleet {
 impl Fleet {
     /// Approved hosts `h0`, `h1`… at 192.0.2.10, .11…, and a folder `c` that lists them.
     fn new(size: usize) -> Self {
-        let mut fleet = Self::named(&(0..size).map(|n| format!("h{n}")).collect::<Vec<_>>());
+        let fleet = Self::named(&(0..size).map(|n| format!("h{n}")).collect::<Vec<_>>());
         fleet.approve_all();
         fleet.list_hosts();
         fleet
@@ -46,9 +46,12 @@ impl Fleet {
         ))
     }
 
-    fn approve_all(&mut self) {
-        let approvals: Vec<_> = (0..self.hosts.len()).map(|n| self.approval(n).spawn()).collect();
-        approvals.into_iter().for_each(|mut approval| drop(approval.wait().exited(0)));
+    /// A few at a time: on a loaded machine, twenty trials at once outlast their deadlines.
+    fn approve_all(&self) {
+        for batch in Vec::from_iter(0..self.hosts.len()).chunks(4) {
+            let approvals: Vec<_> = batch.iter().map(|&n| self.approval(n).spawn()).collect();
+            approvals.into_iter().for_each(|mut approval| drop(approval.wait().exited(0)));
+        }
     }
 
     fn mac(&self, n: usize, link: &str) -> String {
@@ -127,7 +130,7 @@ fn a_good_rollout_reaches_twenty_hosts_and_a_bad_one_only_its_canary() {
         groups.iter().map(|group| group["hosts"].as_array().unwrap().len()).collect();
     assert_eq!((sizes, fleet.mtus()), (vec![19, 1], vec![1500; 20]), "{plan}");
 
-    let good = fleet.start("--max-parallel 8").json();
+    let good = fleet.start("--max-parallel 4").json();
     assert_eq!((&good["state"], stages(&good)), (&"done".into(), vec!["applied"; 20]));
     assert_eq!(fleet.mtus(), [&[1400; 7][..], &[1300], &[1400; 12]].concat());
     assert_eq!(stages(&fleet.start("").json()), ["unchanged"; 20]);
