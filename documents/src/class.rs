@@ -1,6 +1,9 @@
 //! When a change takes effect: the class table.
 
+use std::collections::BTreeMap;
 use std::fmt;
+use std::iter::successors;
+use std::sync::LazyLock;
 
 use serde::Serialize;
 
@@ -72,14 +75,12 @@ pub(crate) const UNMANAGED_KINDS: &[&str] = &[
 impl Class {
     /// The class of a path such as `BondConfig.mtu`. What the table lacks needs a reboot.
     pub(crate) fn of(path: &str) -> Self {
-        let covers = |prefix: &str| {
-            path.strip_prefix(prefix).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
-        };
-        let rows =
-            TABLE.iter().flat_map(|(class, paths)| paths.iter().map(move |path| (class, path)));
-        let longest =
-            rows.filter(|(_, prefix)| covers(prefix)).max_by_key(|(_, prefix)| prefix.len());
-        longest.map_or(Self::RebootRequired, |(class, _)| *class)
+        static CLASSES: LazyLock<BTreeMap<&str, Class>> = LazyLock::new(|| {
+            let rows = TABLE.iter();
+            rows.flat_map(|(class, paths)| paths.iter().map(|path| (*path, *class))).collect()
+        });
+        let mut prefixes = successors(Some(path), |path| Some(path.rsplit_once('.')?.0));
+        prefixes.find_map(|prefix| CLASSES.get(prefix).copied()).unwrap_or(Self::RebootRequired)
     }
 }
 

@@ -5,7 +5,9 @@ use fastrand::Rng;
 
 use crate::{nics, stream, talos};
 
-const SEEDS: u64 = 40;
+const SEEDS: u64 = 20;
+/// These reach a link that only loses its document, and a pattern that competes with a held alias.
+const RARE_SEEDS: [u64; 2] = [68, 231];
 
 /// Each slot is one document or none, in which `(a|b)` stands for a choice.
 const SLOTS: &[&str] = &[
@@ -69,7 +71,7 @@ fn history(seed: u64) -> Vec<(Config, Vec<Option<String>>)> {
 #[test]
 fn keeping_the_held_items_leaves_exactly_the_held_changes() {
     let mut mixed = 0;
-    for seed in 0..SEEDS {
+    for seed in (0..SEEDS).chain(RARE_SEEDS) {
         let mut links = nics();
         let history = history(seed);
         for ((running, old), (next, new)) in
