@@ -21,6 +21,8 @@ use crate::network::Link;
 
 const ROUNDS: u32 = 3;
 const ROUND: Duration = Duration::from_millis(60);
+/// So that a flood cannot prolong a probe.
+const MOST_PACKETS_PER_ROUND: usize = 10_000;
 /// Room for the packets about some thousands of addresses, if the system allows it.
 const QUEUE_BYTES: usize = 4 << 20;
 
@@ -59,7 +61,10 @@ fn ask(mut unanswered: Vec<Target>) -> io::Result<Vec<Conflict>> {
             if send(socket, &unanswered, packets::probe)? == 0 {
                 break;
             }
-            while !unanswered.is_empty() && wait_for_packet(socket, start + ROUND * round)? {
+            for _ in 0..MOST_PACKETS_PER_ROUND {
+                if unanswered.is_empty() || !wait_for_packet(socket, start + ROUND * round)? {
+                    break;
+                }
                 let Some((index, claim)) = receive(socket)? else { continue };
                 let answers =
                     |target: &Target| target.index == index && target.address == claim.address;
@@ -124,9 +129,9 @@ fn send(
     Ok(sent)
 }
 
-/// False once the deadline has passed.
+/// False if none has come by the deadline. One that is queued counts however late this thread runs.
 fn wait_for_packet(socket: &Socket, deadline: Instant) -> io::Result<bool> {
-    let Some(left) = deadline.checked_duration_since(Instant::now()) else { return Ok(false) };
+    let left = deadline.saturating_duration_since(Instant::now());
     let timeout = PollTimeout::try_from(left).unwrap_or(PollTimeout::ZERO);
     match poll(&mut [PollFd::new(socket.as_fd(), PollFlags::POLLIN)], timeout) {
         Ok(ready) => Ok(ready > 0),
