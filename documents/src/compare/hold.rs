@@ -5,6 +5,7 @@ use std::net::IpAddr;
 
 use super::{Change, Comparison};
 use crate::Class;
+use crate::model::Family;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Subject {
@@ -14,8 +15,8 @@ pub(super) enum Subject {
     Item(String),
     /// Where the links that lose and gain an address meet.
     Address(IpAddr),
-    /// Where the links that lose and gain DHCP of one kind meet.
-    Dhcp(&'static str),
+    /// Where the links that lose and gain DHCP or a default route, of one family, meet.
+    Duty(Tie, Family),
 }
 
 impl Subject {
@@ -24,13 +25,14 @@ impl Subject {
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Tie {
     Alias,
     Parent,
     Membership,
     MovingAddress,
     MovingDhcp,
+    MovingDefaultRoute,
     /// One document speaks of both.
     Document,
     /// A rule names a link.
@@ -120,6 +122,7 @@ impl Cause {
             Some(Tie::Membership) => "tied by membership to",
             Some(Tie::MovingAddress) => "tied by a moving address to",
             Some(Tie::MovingDhcp) => "tied by moving DHCP to",
+            Some(Tie::MovingDefaultRoute) => "tied by a moving default route to",
             Some(Tie::Document) => "tied by a shared document to",
             Some(Tie::Name) => "names a link that is tied to",
         };

@@ -12,7 +12,7 @@ use crate::Class;
 use crate::bind::Site;
 use crate::config::bond::legacy_key;
 use crate::config::{Origin, Part};
-use crate::model::{Device, Dhcp, Link};
+use crate::model::{Device, Dhcp, Family, Link, MAIN_TABLE, Route};
 
 pub(super) fn compare(old: &Side, new: &Side, diff: &mut Diff) {
     let absent = Site::default();
@@ -236,20 +236,7 @@ fn tie_moves(old: &Side, new: &Side, ties: &mut Ties) {
                 moves.entry(*address).or_default()[side].push(key);
             }
         }
-        let has = |get: fn(&Link) -> bool| links.map(|link| link.is_some_and(get));
-        for (kind, has) in
-            [("v4", has(|it| it.dhcp4.is_some())), ("v6", has(|it| it.dhcp6.is_some()))]
-        {
-            match has {
-                [false, true] => {
-                    ties.one_way(Subject::link(key), Subject::Dhcp(kind), Tie::MovingDhcp)
-                }
-                [true, false] => {
-                    ties.one_way(Subject::Dhcp(kind), Subject::link(key), Tie::MovingDhcp)
-                }
-                _ => {}
-            }
-        }
+        tie_duties(key, links, ties);
     }
     for (address, [from, to]) in
         moves.into_iter().filter(|(_, [from, to])| !from.is_empty() && !to.is_empty())
@@ -258,4 +245,41 @@ fn tie_moves(old: &Side, new: &Side, ties: &mut Ties) {
             ties.both_ways(Subject::link(key), Subject::Address(address), Tie::MovingAddress);
         }
     }
+}
+
+/// A link keeps its DHCP or its default route for as long as the link that takes it over is held.
+fn tie_duties(key: &str, links: [Option<&Link>; 2], ties: &mut Ties) {
+    type Has = fn(&Link, Family) -> bool;
+    let duties: [(Tie, Has); 2] =
+        [(Tie::MovingDhcp, has_dhcp), (Tie::MovingDefaultRoute, has_default_route)];
+    for (tie, has) in duties {
+        for family in [Family::Ipv4, Family::Ipv6] {
+            let (link, duty) = (Subject::link(key), Subject::Duty(tie, family));
+            match links.map(|link| link.is_some_and(|link| has(link, family))) {
+                [false, true] => ties.one_way(link, duty, tie),
+                [true, false] => ties.one_way(duty, link, tie),
+                _ => {}
+            }
+        }
+    }
+}
+
+fn has_dhcp(link: &Link, family: Family) -> bool {
+    match family {
+        Family::Ipv4 => link.dhcp4.is_some(),
+        Family::Ipv6 => link.dhcp6.is_some(),
+    }
+}
+
+/// A DHCPv4 lease is taken to bring one.
+fn has_default_route(link: &Link, family: Family) -> bool {
+    let is_v4 = family == Family::Ipv4;
+    let is_default = |route: &Route| {
+        let destination = route.destination;
+        route.table == MAIN_TABLE
+            && destination.prefix_len() == 0
+            && destination.addr().is_ipv4() == is_v4
+    };
+    link.routes.iter().any(is_default)
+        || (is_v4 && link.dhcp4.as_ref().is_some_and(|dhcp| !dhcp.ignore_routes))
 }

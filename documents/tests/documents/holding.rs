@@ -45,6 +45,27 @@ fn dhcp_stays_on_a_future_member_and_on_a_link_that_it_moves_from() {
 }
 
 #[test]
+fn a_link_keeps_its_default_route_until_the_held_link_that_takes_it_over_exists() {
+    let routed = |link: &str, host: u8, route: &str| {
+        format!("{link} addresses: [{{address: 192.0.2.{host}/24}}], routes: [{{{route}}}]")
+    };
+    let on_vlan = |route| routed("VLANConfig v parent: b, vlanID: 1,", 2, route);
+    let fixed = routed("LinkConfig eth2", 1, "gateway: 192.0.2.254");
+    for (running, next, is_held) in [
+        (&*fixed, &*on_vlan("gateway: 192.0.2.253"), true),
+        (&fixed, "DHCPv4Config b", true),
+        ("DHCPv4Config eth2", &on_vlan("gateway: 192.0.2.254"), true),
+        (&fixed, "DHCPv4Config b ignoreRoutes: true", false),
+        (&fixed, &on_vlan("gateway: 192.0.2.254, table: 5"), false),
+        (&fixed, &on_vlan("gateway: 2001:db8::1"), false),
+        (&fixed, &on_vlan("destination: 198.51.100.0/24"), false),
+    ] {
+        let comparison = compare(&config(&[running]), &config(&[BOND, next]), &nics());
+        assert_eq!(comparison.held.contains("link/eth2"), is_held, "{running} -> {next}");
+    }
+}
+
+#[test]
 fn an_untouched_link_passes_no_hold_on() {
     let trunk = "VLANConfig v parent: eth0, vlanID: 1";
     let running = [trunk, "LinkConfig eth0"];
