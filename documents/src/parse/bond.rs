@@ -34,7 +34,7 @@ pub(super) fn legacy(
     let given = options(fields, |key| {
         (!matches!(key, "adLACPActive" | "missedMax")).then(|| legacy_key(key))
     });
-    if let Some(field) = fields.get("arpIPTarget") {
+    if let Some(field) = fields.get("arpIPTarget").filter(|it| it.node.as_list() != Some(&[])) {
         field.error(
             "the legacy dialect does not support this",
             "use a BondConfig with `arpIpTargets`",
@@ -42,6 +42,18 @@ pub(super) fn legacy(
     }
     if let Some(field) = fields.get("adActorSystem") {
         field.error("this is not supported", "remove it");
+    }
+    for delay in [BondOption::Updelay, BondOption::Downdelay] {
+        if let Some(((delay, field), (miimon, _))) =
+            given.get(&delay).zip(given.get(&BondOption::Miimon))
+            && delay % miimon != 0
+        {
+            let fix = format_args!("write {}", delay.next_multiple_of(*miimon));
+            field.error(
+                format_args!("{delay} is not a multiple of `miimon`, which is {miimon}"),
+                fix,
+            );
+        }
     }
     let primary = primary(fields, mode, &given, (!has_selectors).then_some(&members));
     let options = settle(fields.map, mode?, &given, 0);
@@ -141,8 +153,9 @@ fn settle(
             (Some((_, field)), _) if !option.applies_in(mode) => warn_foreign(field, mode),
             (Some((1.., field)), None) if is_delay => field.warn("this has no effect without `miimon`", "add `miimon: 100`"),
             (Some((delay, field)), Some(miimon)) if is_delay && delay % miimon != 0 => {
-                let fix = format_args!("write {}", delay.next_multiple_of(miimon));
-                field.error(format_args!("{delay} is not a multiple of `miimon`, which is {miimon}"), fix);
+                let rounded = delay - delay % miimon;
+                field.warn(format_args!("the kernel rounds this down to {rounded}"), "write a multiple of `miimon`");
+                options.insert(option, rounded);
             }
             (_, None) if is_delay => {}
             (None, _) if option == Miimon && !ArpInterval.applies_in(mode) => bond.warn(
@@ -160,17 +173,19 @@ fn settle(
 }
 
 fn check_monitor(given: &Given, mode: BondMode, targets: usize) {
+    if !BondOption::ArpInterval.applies_in(mode) {
+        return;
+    }
     let arp = |option| given.get(&option).filter(|(value, _)| *value > 0).map(|(_, field)| field);
-    let uses_arp = BondOption::ArpInterval.applies_in(mode);
     let interval = arp(BondOption::ArpInterval);
     if given.contains_key(&BondOption::Miimon) {
-        if let Some(field) = interval.or(arp(BondOption::ArpValidate).filter(|_| uses_arp)) {
+        if let Some(field) = interval.or(arp(BondOption::ArpValidate)) {
             field.error(
                 "a bond is monitored by ARP or by `miimon`, not by both",
                 "remove one of the two",
             );
         }
-    } else if let Some(field) = interval.filter(|_| uses_arp && targets == 0) {
+    } else if let Some(field) = interval.filter(|_| targets == 0) {
         field.warn(
             "there is no target to probe, so members will look dead",
             "add `arpIpTargets`, or use `miimon`",

@@ -1,6 +1,8 @@
 //! The `network:` dialect.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
+
+use ipnet::IpNet;
 
 use super::reader::{Field, Fields};
 use crate::model::{Declaration, Persist};
@@ -56,6 +58,13 @@ fn network<'a>(document: &Field<'a>) -> Option<Field<'a>> {
             "this is a netplan file, which Belay does not read",
             "write `network:`, a label, and under that `interface`, `addresses`, `mtu` or `up`",
         ),
+        _ if network.node.get("interface").is_some_and(|it| it.as_str().is_some()) => network.fail(
+            "these fields have no label",
+            "put a line such as `uplink:` under `network:`, and indent them under that",
+        ),
+        _ if network.node.get("interfaces").is_some_and(|it| it.as_list().is_some()) => {
+            network.fail("this looks like `machine.network`", "indent it under `machine:`")
+        }
         _ => Some(network),
     }
 }
@@ -69,10 +78,7 @@ fn is_netplan(entry: &Entry) -> bool {
 fn declaration(fields: &mut Fields, label: &str) -> Option<Declaration> {
     fields.optional("state", |state| state.word(&["present"]));
     let interface = fields.required("interface", interface);
-    let addresses = fields.get("addresses").map(|list| {
-        let mut seen = HashSet::new();
-        list.list(|item| item.link_address().filter(|address| seen.insert(*address)))
-    });
+    let addresses = fields.get("addresses").map(|list| addresses(&list));
     let mtu = fields.optional("mtu", |mtu| mtu.number_in(68..=65535));
     let up = fields.optional("up", Field::boolean);
     let persist = fields.optional("persist", |persist| persist.choice(&PERSIST));
@@ -99,6 +105,22 @@ fn declaration(fields: &mut Fields, label: &str) -> Option<Declaration> {
         mtu,
         up,
         persist,
+    })
+}
+
+/// Exact repeats collapse. The kernel holds an IPv6 address with one prefix length only.
+fn addresses(list: &Field) -> Vec<IpNet> {
+    let mut seen = HashMap::new();
+    list.list(|item| {
+        let address = item.link_address()?;
+        let identity = (address.addr(), address.addr().is_ipv4().then(|| address.prefix_len()));
+        match seen.insert(identity, address) {
+            None => Some(address),
+            Some(first) if first == address => None,
+            Some(first) => {
+                item.refuse(format_args!("is already given as {first}"), "keep one of the two")
+            }
+        }
     })
 }
 

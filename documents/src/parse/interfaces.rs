@@ -9,6 +9,12 @@ use crate::model::{Address, ClientId, Device, Dhcp, Link, VlanMode};
 use crate::yaml::Node;
 use crate::{Config, Mac};
 
+#[rustfmt::skip]
+const KEYS: [&str; 14] = [
+    "interface", "deviceSelector", "addresses", "cidr", "routes", "mtu", "dhcp", "dhcpOptions",
+    "vlans", "bond", "bridge", "bridgePort", "dummy", "vip",
+];
+
 pub(super) fn read(list: &Field, config: &mut Config) {
     let ports = list.list(|item| {
         let owner = item.node.get("interface").and_then(Node::as_str).unwrap_or_default();
@@ -21,19 +27,20 @@ pub(super) fn read(list: &Field, config: &mut Config) {
 
 /// Gives the link and its `bridgePort.master`, if it has one.
 fn interface<'a>(fields: &mut Fields<'_, 'a>, config: &mut Config) -> Option<(Target, Field<'a>)> {
+    let wireguard = fields.get("wireguard");
     if fields.flag("ignore") {
         let name = fields.get("interface").and_then(|name| name.node.as_str());
         config.ignored.extend(name.map(|name| Target::Named(name.into())));
         config
             .ignored
             .extend(fields.optional("deviceSelector", device_selector).map(Target::Selected));
-        fields.skip_rest();
+        fields.skip(&KEYS);
         return None;
     }
-    if let Some(wireguard) = fields.get("wireguard") {
+    if let Some(wireguard) = wireguard {
         // Belay will not create this link, so none of its settings can apply.
         Field { node: fields.map.node, ..wireguard }.set_aside();
-        fields.skip_rest();
+        fields.skip(&KEYS);
         return None;
     }
     let (device, member_selectors) = device(fields).unzip();

@@ -219,6 +219,11 @@ impl<'a> Fields<'_, 'a> {
         given.filter(|field| !is_empty(field.node)).for_each(|field| field.set_aside());
     }
 
+    /// Accepts these keys, whatever their values.
+    pub fn skip(&mut self, keys: &[&'static str]) {
+        self.known.extend(keys);
+    }
+
     /// Accepts whatever has not been asked for.
     pub fn skip_rest(&mut self) {
         self.entries = &[];

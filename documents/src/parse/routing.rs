@@ -19,20 +19,34 @@ pub(super) fn metric(fields: &mut Fields, key: &'static str) -> u32 {
 pub(super) fn typed_route(item: &Field) -> Option<Route> {
     item.map(|fields| {
         let table = fields.optional("table", Field::table).unwrap_or(MAIN_TABLE);
-        route(fields, "destination", table)
+        let gateway = fields.get("gateway").map(|field| field.ip());
+        route(fields, "destination", gateway, table)
     })
 }
 
 pub(super) fn legacy_route(item: &Field) -> Option<Route> {
-    item.map(|fields| route(fields, "network", MAIN_TABLE))
+    item.map(|fields| {
+        // `route -n` shows "no gateway" as the all-zero address, and Talos takes it so.
+        let is_zero = |text: &str| text.parse().is_ok_and(|it: IpAddr| it.is_unspecified());
+        let gateway = fields.get("gateway").filter(|it| !it.node.as_str().is_some_and(is_zero));
+        if gateway.is_none() {
+            fields.require("network");
+        }
+        route(fields, "network", gateway.map(|field| field.ip()), MAIN_TABLE)
+    })
 }
 
-fn route(fields: &mut Fields, destination_key: &'static str, table: u32) -> Option<Route> {
+/// `gateway` is `Some(None)` if it is given but wrong.
+fn route(
+    fields: &mut Fields,
+    destination_key: &'static str,
+    gateway: Option<Option<IpAddr>>,
+    table: u32,
+) -> Option<Route> {
     let destination = fields.get(destination_key).map(|field| match field.node.as_str() {
         Some("default") => field.refuse("is not a network", "leave it out for the default route"),
         _ => field.network(),
     });
-    let gateway = fields.get("gateway").map(|field| field.ip());
     let source = fields.optional("source", Field::ip);
     let metric = metric(fields, "metric");
     // The kernel would store a larger one as 65520.

@@ -23,7 +23,9 @@ impl Field<'_> {
     }
 
     pub fn number_in(&self, range: RangeInclusive<u32>) -> Option<u32> {
-        let text = self.text()?;
+        // YAML also has 9_000, and tools that go through JSON write 9000.0.
+        let text = self.text()?.replace('_', "");
+        let text = text.strip_suffix(".0").unwrap_or(&text);
         let number = match text.strip_prefix("0x") {
             Some(hex) => u32::from_str_radix(hex, 16),
             None if text.len() > 1 && text.starts_with('0') && text.parse::<u32>().is_ok() => {

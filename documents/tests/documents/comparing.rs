@@ -62,6 +62,26 @@ fn a_legacy_config_rewritten_as_typed_documents_is_no_change() {
 }
 
 #[test]
+fn other_spellings_that_talos_takes_are_no_change() {
+    let bond = |rest| format!("BondConfig b links: [eth0], bondMode: balance-rr, {rest}");
+    for (one, other) in [
+        ("LinkConfig eth0 mtu: 9_000", "LinkConfig eth0 mtu: 9000"),
+        ("LinkConfig eth0 mtu: 9000.0", "LinkConfig eth0 mtu: 9000"),
+        (&bond("miimon: 100, updelay: 250"), &bond("miimon: 100, updelay: 200")),
+        (
+            "legacy interfaces: [{interface: b, bond: {interfaces: [eth0], arpIPTarget: []}}]",
+            &bond(""),
+        ),
+        (
+            "legacy interfaces: [{interface: eth0, routes: [{network: 192.0.2.0/24, gateway: 0.0.0.0}]}]",
+            "LinkConfig eth0 routes: [{destination: 192.0.2.0/24}]",
+        ),
+    ] {
+        assert_eq!(changes(&[one], &[other]), [""; 0], "{one}");
+    }
+}
+
+#[test]
 fn legacy_fields_have_their_own_paths_and_their_twins_classes() {
     let running =
         ["legacy interfaces: [{interface: eth0}, {interface: b, bond: {interfaces: [eth1]}}]"];

@@ -69,7 +69,6 @@ BridgeConfig net0 | alias net0 0 => belongs to the alias
 BondConfig b links: [a] => bondMode: this field is required
 BondConfig b links: [], bondMode: broadcast => needs a member
 BondConfig b links: [a], bondMode: active_backup => did you mean `active-backup`?
-BondConfig b links: [a], bondMode: broadcast, miimon: 100, updelay: 150 => write 200
 BondConfig b links: [a], bondMode: broadcast, miimon: 100, arpInterval: 100 => not by both
 BondConfig b links: [a], bondMode: broadcast, primary: a => has no primary
 BondConfig b links: [a], bondMode: active-backup, primary: c => not a member
@@ -95,6 +94,9 @@ UserVolumeConfig a provisioning: {diskSelector: {match: 'true'}, minSize: 2G, ma
 UserVolumeConfig a volumeType: disk, provisioning: {diskSelector: {match: 'true'}, grow: true} => cannot have
 UserVolumeConfig ../a volumeType: directory => cannot name a volume
 UserVolumeConfig a volumeType: directory | ExistingVolumeConfig a discovery: {volumeSelector: {match: 'true'}} => already
+legacy interfaces: [{interface: b, bond: {interfaces: [a], miimon: 100, updelay: 150}}] => write 200
+legacy interfaces: [{interface: a, routes: [{metric: 5}]}] => network: this field is required
+legacy interfaces: [{interfce: a, ignore: true}] => did you mean `interface`?
 legacy interfaces: [{mtu: 1500}] => add `interface`
 legacy interfaces: [{deviceSelector: {}}] => empty
 legacy interfaces: [{interface: a, mtu: 1500}] | LinkConfig a mtu: 9000 => its MTU
@@ -105,6 +107,9 @@ legacy nameservers: [dns.example.com] => not an IP address
 {version: v1alpha1} => no `kind`
 {kind: LinkConfig, name: a} => add `apiVersion: v1alpha1`
 {network: {version: 2, ethernets: {}}} => netplan
+{network: {interface: eth0, mtu: 9000}} => no label
+{network: {interfaces: [{interface: eth0}]}} => under `machine:`
+{network: {a: {interface: eth0, addresses: [2001:db8::1/64, 2001:db8::1/48]}}} => already given
 {network: {a: {interface: eth0}}} => nothing is declared
 {network: {a: {interface: eth0, up: true, persist: auto}}} => add `addresses` or `mtu`
 {network: {a: {interface: eth0, up: true, state: absent}}} => present
@@ -163,6 +168,11 @@ fn settings_without_effect_are_warned_of() {
             "no effect in mode broadcast",
         ),
         ("BondConfig b links: [a], bondMode: broadcast, updelay: 200", "without `miimon`"),
+        ("BondConfig b links: [a], bondMode: broadcast, miimon: 100, updelay: 250", "down to 200"),
+        (
+            "BondConfig b links: [a], bondMode: 802.3ad, miimon: 100, arpInterval: 5",
+            "in mode 802.3ad",
+        ),
         (
             "ResolverConfig - nameservers: [{address: 192.0.2.1, protocol: DoH, tlsServerName: a}]",
             "left out",
