@@ -1,13 +1,14 @@
 //! The Belay controller and `belayctl`.
 //!
-//! `spec`, `render`, `layers` and `rollout` are pure. `service` holds every rule, over `store`; `grpc` only
-//! carries calls to it.
+//! `spec`, `render`, `layers` and `rollout` are pure. `service` holds every rule, over `store`;
+//! `grpc` and `web` only carry calls to it.
 
 mod cluster;
 mod ctl;
 mod error;
 mod grpc;
 mod layers;
+mod metrics;
 mod operator_config;
 mod pki;
 mod render;
@@ -17,6 +18,7 @@ mod service;
 mod spec;
 mod store;
 mod systemd;
+mod web;
 
 pub use ctl::main as belayctl;
 pub use server::main as belay_controller;

@@ -109,6 +109,18 @@ impl Authority {
         let certificate = params.signed_by(&key, &self.issuer)?.pem() + &self.pem;
         Ok(Credentials { certificate, key: key.serialize_pem() })
     }
+
+    /// A new key and certificate for the web page, under these DNS names and IP addresses.
+    pub fn web_credentials(&self, names: Vec<String>) -> Result<Credentials> {
+        let key = KeyPair::generate()?;
+        let mut params = params("web", "Belay");
+        // Apple's browsers refuse a certificate that lasts longer than 825 days.
+        params.not_after = params.not_before + DAY * 825;
+        params.subject_alt_names = CertificateParams::new(names)?.subject_alt_names;
+        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+        let certificate = params.signed_by(&key, &self.issuer)?.pem();
+        Ok(Credentials { certificate, key: key.serialize_pem() })
+    }
 }
 
 fn params(unit: &str, name: &str) -> CertificateParams {

@@ -7,6 +7,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use belay_protocol::parse_listen;
 use clap::Parser;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::signal::unix::{SignalKind, signal};
@@ -38,15 +39,11 @@ struct Arguments {
     /// Where agents and belayctl connect. Port 0 picks a free one
     #[arg(long, value_name = "ADDR", env = "BELAY_LISTEN", default_value = "0.0.0.0:7443", value_parser = parse_listen)]
     listen: SocketAddr,
-}
-
-fn parse_listen(text: &str) -> std::result::Result<SocketAddr, &'static str> {
-    let full = match text.rsplit_once(':') {
-        Some(("", port)) => format!("0.0.0.0:{port}"),
-        Some(("localhost", port)) => format!("127.0.0.1:{port}"),
-        _ => text.to_owned(),
-    };
-    full.parse().map_err(|_| "write an IP address and a port, like 0.0.0.0:7443 or [::]:7443")
+    /// Serve Prometheus metrics at http://ADDR/metrics, to anyone who can connect
+    #[arg(long, value_name = "ADDR", env = "BELAY_METRICS", value_parser = parse_listen)]
+    metrics: Option<SocketAddr>,
+    #[command(flatten)]
+    web: crate::web::Settings,
 }
 
 pub fn main() -> ExitCode {
@@ -65,7 +62,7 @@ pub fn main() -> ExitCode {
     }
 }
 
-async fn run(Arguments { data_dir, listen }: Arguments) -> Result<()> {
+async fn run(Arguments { data_dir, listen, metrics, web }: Arguments) -> Result<()> {
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let _lock = lock(&data_dir)?;
@@ -73,6 +70,11 @@ async fn run(Arguments { data_dir, listen }: Arguments) -> Result<()> {
     let service = Service::new(open_store(&data_dir.join(store::FILE_NAME), &config)?)?;
     let listener = bind(listen).map_err(|error| format!("cannot listen on {listen}: {error}"))?;
     let bound = listener.local_addr()?;
+    crate::web::start(&service, web).await?;
+    if let Some(address) = metrics {
+        crate::metrics::start(service.clone(), address)
+            .map_err(|error| format!("cannot serve metrics on {address}: {error}"))?;
+    }
     write_config(&service, &config, bound)?;
     info!("listening on {bound}");
     tokio::spawn(crate::systemd::report(service.clone(), bound));

@@ -36,6 +36,11 @@ pub struct BadUrl {
 }
 
 impl ControllerUrl {
+    /// A name, or an address without brackets.
+    pub fn host(&self) -> &str {
+        &self.host
+    }
+
     /// The address, unless the host is a name.
     pub fn ip(&self) -> Option<IpAddr> {
         self.host.parse().ok()

@@ -3,12 +3,14 @@
 pub mod dial;
 pub mod log;
 pub mod manual;
+pub mod metrics;
 mod named;
 pub mod output;
 pub mod text;
 pub mod tls;
 pub mod token;
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 /// The `belay.v1` schema, for gRPC reflection.
@@ -19,6 +21,16 @@ pub const MAX_MESSAGE_BYTES: usize = 32 << 20;
 
 /// Each side pings after this much silence, and hangs up when the answer takes as long again.
 pub const KEEPALIVE: Duration = Duration::from_secs(10);
+
+/// An address to listen on. `:PORT` is every IPv4 address, and `localhost` is 127.0.0.1.
+pub fn parse_listen(text: &str) -> Result<SocketAddr, &'static str> {
+    let full = match text.rsplit_once(':') {
+        Some(("", port)) => format!("0.0.0.0:{port}"),
+        Some(("localhost", port)) => format!("127.0.0.1:{port}"),
+        _ => text.to_owned(),
+    };
+    full.parse().map_err(|_| "write an IP address and a port, like 0.0.0.0:7443 or [::]:7443")
+}
 
 /// What an agent can name in [`v1::Hello`].
 pub mod capability {

@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::v1::{HostStage, MachineState, RolloutState, Verdict};
+use crate::v1::{Class, HostStage, MachineState, RolloutState, Verdict};
 
 macro_rules! with_name {
     ($($kind:ty),*) => {$(
@@ -17,7 +17,7 @@ macro_rules! with_name {
     )*};
 }
 
-with_name!(HostStage, MachineState, RolloutState, Verdict);
+with_name!(Class, HostStage, MachineState, RolloutState, Verdict);
 
 fn spelling(value: impl Serialize) -> String {
     serde_json::to_value(value).and_then(serde_json::from_value).unwrap_or_default()

@@ -93,6 +93,12 @@ fn certificates(pem: &str, what: &'static str) -> Result<Vec<CertificateDer<'sta
     }
 }
 
+/// When the first certificate in `pem` expires, in seconds since 1970.
+pub fn expiry(pem: &str) -> Option<i64> {
+    let der = CertificateDer::from_pem_slice(pem.as_bytes()).ok()?;
+    Some(x509_parser::parse_x509_certificate(&der).ok()?.1.validity().not_after.timestamp())
+}
+
 /// What a client shows, and whom it trusts.
 #[derive(Clone)]
 pub struct ClientTls(pub(crate) Arc<ClientConfig>);

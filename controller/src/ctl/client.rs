@@ -4,6 +4,7 @@ use std::env;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use belay_protocol::dial::ControllerUrl;
 use belay_protocol::tls::ClientTls;
 use belay_protocol::v1::operator_client::OperatorClient;
 use belay_protocol::v1::rollouts_client::RolloutsClient;
@@ -20,14 +21,20 @@ pub type RolloutClient = RolloutsClient<Channel>;
 
 impl Context {
     pub(super) async fn connect(&self) -> Result<Client> {
-        Ok(OperatorClient::new(self.dial().await?).max_decoding_message_size(MAX_MESSAGE_BYTES))
+        Ok(self.connect_with_url().await?.0)
+    }
+
+    /// Also gives the URL that answered.
+    pub(super) async fn connect_with_url(&self) -> Result<(Client, ControllerUrl)> {
+        let (channel, url) = self.dial().await?;
+        Ok((OperatorClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES), url))
     }
 
     pub(super) async fn connect_rollouts(&self) -> Result<RolloutClient> {
-        Ok(RolloutsClient::new(self.dial().await?).max_decoding_message_size(MAX_MESSAGE_BYTES))
+        Ok(RolloutsClient::new(self.dial().await?.0).max_decoding_message_size(MAX_MESSAGE_BYTES))
     }
 
-    async fn dial(&self) -> Result<Channel> {
+    async fn dial(&self) -> Result<(Channel, ControllerUrl)> {
         let path = self.config.clone().map_or_else(default_config, Ok)?;
         let config = OperatorConfig::load(&path).map_err(Failure::BadInput)?;
         let in_file =
@@ -38,12 +45,14 @@ impl Context {
         };
         let tls =
             ClientTls::mutual(&config.ca, &config.credentials()).map_err(|why| in_file(&why))?;
-        let connection = dial::connect(&[url], &tls, DIAL_PATIENCE).await.map_err(|error| {
-            Failure::Disconnected(format!(
-                "{error}; is the controller running there? --controller names another"
-            ))
-        })?;
-        Ok(connection.channel)
+        let connection = dial::connect(std::slice::from_ref(&url), &tls, DIAL_PATIENCE)
+            .await
+            .map_err(|error| {
+                Failure::Disconnected(format!(
+                    "{error}; is the controller running there? --controller names another"
+                ))
+            })?;
+        Ok((connection.channel, url))
     }
 }
 

@@ -10,6 +10,7 @@ mod offline;
 mod rollout;
 mod show;
 mod wait;
+mod web;
 
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
@@ -69,6 +70,9 @@ enum Command {
     Render(offline::RenderArguments),
     /// Merge patches into documents as Talos does, and print the result. Needs no controller
     Patch(offline::PatchArguments),
+    /// The controller's web page
+    #[command(subcommand)]
+    Web(web::Command),
 }
 
 #[derive(Subcommand)]
@@ -103,6 +107,7 @@ async fn run(context: &Context, command: Command) -> Result<()> {
             let created = context.connect().await?.create_token(request).await?.into_inner();
             context.print(&created, || created.token.clone())
         }
+        Command::Web(command) => web::run(context, command).await,
         Command::Machine(command) => machine::run(context, *command).await,
         Command::Rollout(command) => rollout::run(context, command).await,
         Command::Render(arguments) => offline::render(context, arguments),

@@ -58,6 +58,14 @@ impl operator_server::Operator for Api {
         .await
     }
 
+    async fn create_web_login(
+        &self,
+        request: Request<v1::CreateWebLoginRequest>,
+    ) -> Answer<v1::CreateWebLoginResponse> {
+        let claim = claim(&request)?;
+        self.call(request, |service, _, request| service.create_web_login(claim, &request)).await
+    }
+
     async fn list_machines(
         &self,
         request: Request<v1::ListMachinesRequest>,

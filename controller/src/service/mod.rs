@@ -7,6 +7,7 @@ mod access;
 mod changes;
 mod driver;
 mod fallback;
+mod fleet;
 mod history;
 mod ledger;
 mod machines;
@@ -14,6 +15,7 @@ mod masking;
 mod reports;
 mod rollouts;
 mod sessions;
+mod sign_in;
 #[cfg(test)]
 pub mod tests;
 mod view;
@@ -27,9 +29,11 @@ use tokio::sync::broadcast;
 
 pub use self::access::{Host, Operator};
 pub use self::changes::Change;
+pub use self::fleet::{CONDITIONS, Summary};
 pub use self::rollouts::ROLLOUT_CHANGED;
 use self::sessions::Session;
 pub use self::sessions::SessionId;
+pub use self::sign_in::{SignIn, WebAddress};
 use crate::error::{Error, Result};
 use crate::pki::Authority;
 use crate::store::{Durability, Store};
@@ -41,6 +45,8 @@ struct Shared {
     authority: Authority,
     started: Instant,
     state: Mutex<State>,
+    summaries: Mutex<Vec<Summary>>,
+    sign_ins: Mutex<sign_in::SignIns>,
 }
 
 /// One lock covers both, so that what a host is sent always matches what is stored.
@@ -51,6 +57,7 @@ struct State {
     /// Numbers sessions and questions.
     serial: u64,
     changed: broadcast::Sender<String>,
+    tally: fleet::Tally,
 }
 
 impl Service {
@@ -67,11 +74,15 @@ impl Service {
         store.write(Durability::Now, driver::restart_deadlines)?;
         store.checkpoint()?;
         let changed = broadcast::Sender::new(1024);
-        let state = Mutex::new(State { store, sessions: HashMap::new(), serial: 0, changed });
+        let tally = fleet::Tally::new(store.read().machine_ids()?);
+        let state =
+            Mutex::new(State { store, sessions: HashMap::new(), serial: 0, changed, tally });
         Ok(Self(Arc::new(Shared {
             authority: Authority::load(credentials)?,
             started: Instant::now(),
             state,
+            summaries: Mutex::default(),
+            sign_ins: Mutex::default(),
         })))
     }
 
@@ -113,6 +124,7 @@ impl Service {
 
 impl State {
     fn announce(&self, id: &str) {
+        self.tally.mark_stale(id);
         let _ = self.changed.send(id.to_owned());
     }
 

@@ -25,15 +25,16 @@ impl Service {
 
         // A host forgets an outcome once it is acknowledged.
         let durability = if acknowledged.is_some() { Durability::Now } else { Durability::Soon };
-        let machine = state.store.write(durability, |db| {
+        let (machine, verdicts) = state.store.write(durability, |db| {
             let mut machine = before.clone();
-            absorb(db, &mut machine, report)?;
+            let verdicts = absorb(db, &mut machine, report)?;
             reissue(db, &mut machine, resumed)?;
             if machine != before {
                 db.save_machine(&machine)?;
             }
-            Ok(machine)
+            Ok((machine, verdicts))
         })?;
+        state.tally.count(verdicts);
 
         let session = state.session(id)?;
         session.reported |= has_status;
@@ -53,7 +54,8 @@ fn has_resumed(old: &Status, new: &Status) -> bool {
     !new.overridden && (old.overridden || unseen)
 }
 
-fn absorb(db: Db, machine: &mut Machine, report: v1::Report) -> Result<()> {
+/// Returns the verdicts that were news.
+fn absorb(db: Db, machine: &mut Machine, report: v1::Report) -> Result<Vec<v1::Verdict>> {
     if let Some(inventory) = report.inventory
         && inventory != db.inventory(&machine.id)?
     {
@@ -63,8 +65,10 @@ fn absorb(db: Db, machine: &mut Machine, report: v1::Report) -> Result<()> {
     if report.status.is_some() {
         machine.status = report.status;
     }
+    let mut verdicts = Vec::new();
     for outcome in report.outcomes {
         if !db.has_outcome(&machine.id, &outcome)? {
+            verdicts.push(outcome.verdict());
             let generation = settle(db, machine, &outcome)?;
             let (verdict, reason) = (outcome.verdict().name(), escape(&outcome.reason));
             info!(machine = %machine.id, generation, "{}", [verdict, reason].join(" ").trim_end());
@@ -72,7 +76,7 @@ fn absorb(db: Db, machine: &mut Machine, report: v1::Report) -> Result<()> {
             db.add_outcome(&machine.id, &received)?;
         }
     }
-    Ok(())
+    Ok(verdicts)
 }
 
 /// Applies an outcome to the revision that it answers, and returns that one's generation.

@@ -17,11 +17,11 @@ use crate::spec::tests::{NIC, OTHER_NIC, edit, inventory};
 pub struct Fixture {
     pub service: Service,
     pub credentials: tls::Credentials,
-    admin: Operator,
+    pub admin: Operator,
     folder: TempDir,
 }
 
-fn claim(pem: &str) -> Claim {
+pub fn claim(pem: &str) -> Claim {
     Claim::of(&CertificateDer::from_pem_slice(pem.as_bytes()).unwrap()).unwrap()
 }
 

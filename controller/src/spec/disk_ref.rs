@@ -120,7 +120,7 @@ fn quote(text: &str) -> String {
 }
 
 /// The names that pick this disk alone, and outlast a reboot. The best comes first.
-fn stable_names(disk: &Disk, disks: &[Disk]) -> Vec<String> {
+pub fn stable_names(disk: &Disk, disks: &[Disk]) -> Vec<String> {
     (disk.wwid.iter().cloned().map(DiskRef::Wwid))
         .chain(disk.serial.iter().cloned().map(DiskRef::Serial))
         .chain(disk.by_id.iter().cloned().map(DiskRef::ById))

@@ -10,10 +10,10 @@ pub mod tests;
 use belay_protocol::v1::{self, Edit, Inventory};
 use serde::{Deserialize, Serialize};
 
-pub use self::disk_ref::DiskRef;
+pub use self::disk_ref::{DiskRef, stable_names};
 pub use self::disks::{DiskRole, DiskUse, Volume};
 pub use self::labels::Labels;
-pub use self::network::Network;
+pub use self::network::{BOND_MODES, Network};
 use crate::error::{Error, Result};
 
 const LABEL_FIELDS: [&str; 3] = ["name", "role", "label"];

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::{Cleared, choose_from, not_one_of, repeated};
 use crate::error::{Error, Result};
 
-const BOND_MODES: [&str; 7] = [
+pub const BOND_MODES: [&str; 7] = [
     "802.3ad",
     "active-backup",
     "balance-rr",

@@ -56,6 +56,10 @@ impl Db<'_> {
         self.all_json("SELECT record FROM machines", [])
     }
 
+    pub fn machine_ids(self) -> Result<Vec<String>> {
+        self.all("SELECT id FROM machines", [])
+    }
+
     pub fn id_with_key(self, key: &str) -> Result<Option<String>> {
         self.one("SELECT id FROM machines WHERE key = ?", [key])
     }

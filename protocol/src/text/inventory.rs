@@ -56,7 +56,8 @@ fn links(links: &[Link]) -> Table {
     table
 }
 
-fn speed(megabits: u32) -> String {
+/// Such as `2.5 Gb/s`.
+pub fn speed(megabits: u32) -> String {
     if megabits < 1000 {
         format!("{megabits} Mb/s")
     } else {

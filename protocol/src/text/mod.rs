@@ -10,7 +10,7 @@ mod plan;
 mod status;
 
 pub use history::{history, outcome};
-pub use inventory::inventory;
+pub use inventory::{inventory, speed};
 pub use layout::{Cell, Page, Table, Tone, escape};
 pub use plan::{change, plan};
 pub use status::status;
@@ -18,7 +18,6 @@ pub use status::status;
 use crate::v1::RevisionId;
 
 /// A size in binary units, such as `1.5 GiB`.
-/// Rounded, in binary units.
 pub fn size(bytes: u64) -> String {
     let units = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
     let power = bytes.max(1).ilog(1024);
@@ -26,7 +25,8 @@ pub fn size(bytes: u64) -> String {
     format!("{} {}", amount.trim_end_matches(".0"), units[power as usize])
 }
 
-fn count(number: usize, noun: &str) -> String {
+/// Such as `1 step` or `2 steps`.
+pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 

@@ -1,0 +1,143 @@
+//! Where the page is served, and its TLS.
+
+use std::error::Error;
+use std::fs;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::serve::Listener;
+use belay_protocol::parse_listen;
+use belay_protocol::tls::{self, Credentials};
+use clap::Args;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::server::conn::auto;
+use hyper_util::service::TowerToHyperService;
+use rustls::ServerConfig;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+use tokio_rustls::TlsAcceptor;
+use tracing::{debug, info};
+use url::Url;
+
+use crate::service::{Service, WebAddress};
+
+type Result<T, E = Box<dyn Error>> = std::result::Result<T, E>;
+
+/// For a handshake, and for the head of each request.
+const PATIENCE: Duration = Duration::from_secs(20);
+/// Browsers must not use up the file descriptors that hosts need.
+const MOST_CONNECTIONS: usize = 256;
+
+#[derive(Args, Default)]
+#[command(next_help_heading = "Web page")]
+pub struct Settings {
+    /// Serve the web page here, with TLS unless this is loopback. `belayctl web login` signs in
+    #[arg(long, value_name = "ADDR", env = "BELAY_WEB", value_parser = parse_listen)]
+    web: Option<SocketAddr>,
+    /// Where browsers find the page, if by a name or through a proxy
+    #[arg(long, value_name = "URL", env = "BELAY_WEB_URL", requires = "web", value_parser = parse_url)]
+    web_url: Option<Url>,
+    /// The page's certificate chain, in PEM [default: one from the controller's CA]
+    #[arg(long, value_name = "FILE", env = "BELAY_WEB_CERT", requires_all = ["web", "web_key"])]
+    web_cert: Option<PathBuf>,
+    /// The key of that certificate, in PEM
+    #[arg(long, value_name = "FILE", env = "BELAY_WEB_KEY", requires = "web_cert")]
+    web_key: Option<PathBuf>,
+}
+
+fn parse_url(text: &str) -> Result<Url, &'static str> {
+    let url = Url::parse(text).ok().filter(|url| {
+        let is_bare = url.as_str() == format!("{}/", url.origin().ascii_serialization());
+        is_bare && matches!(url.scheme(), "http" | "https")
+    });
+    url.ok_or("write a scheme and a host, without a path, like https://belay.example.com:7444")
+}
+
+/// Serves the page in the background, if it is asked for.
+pub async fn start(service: &Service, settings: Settings) -> Result<()> {
+    let Some(address) = settings.web else { return Ok(()) };
+    let listener = TcpListener::bind(address)
+        .await
+        .map_err(|error| format!("cannot serve the web page on {address}: {error}"))?;
+    let bound = listener.local_addr()?;
+    let secured = settings.web_cert.is_some() || !bound.ip().to_canonical().is_loopback();
+    let own_url = Url::parse(&format!(
+        "{}://{}",
+        if secured { "https" } else { "http" },
+        SocketAddr::new(bound.ip(), bound.port())
+    ))?;
+    let url = settings.web_url.clone().unwrap_or_else(|| own_url.clone());
+    if secured && url.scheme() != "https" {
+        return Err(format!("the page on {bound} has TLS, so --web-url must be https").into());
+    }
+    let tls = secured.then(|| acceptor(service, &settings, [&url, &own_url])).transpose()?;
+    tokio::spawn(serve(listener, tls, super::router(service.clone(), url.scheme() == "https")));
+    service.set_web_address(WebAddress(url));
+    info!("web page at {own_url}; sign in with `belayctl web login`");
+    Ok(())
+}
+
+fn acceptor(service: &Service, settings: &Settings, urls: [&Url; 2]) -> Result<TlsAcceptor> {
+    let read = |path: &Path| {
+        fs::read_to_string(path).map_err(|error| format!("cannot read {}: {error}", path.display()))
+    };
+    let credentials = match (&settings.web_cert, &settings.web_key) {
+        (Some(chain), Some(key)) => Credentials { certificate: read(chain)?, key: read(key)? },
+        _ => service.authority().web_credentials(names(urls))?,
+    };
+    let config = || -> Result<ServerConfig> {
+        let (chain, key) = credentials.to_der()?;
+        Ok(ServerConfig::builder_with_provider(tls::provider())
+            .with_protocol_versions(&[&rustls::version::TLS13])?
+            .with_no_client_auth()
+            .with_single_cert(chain, key)?)
+    };
+    let config = config().map_err(|error| format!("cannot use --web-cert and --web-key: {error}"));
+    Ok(Arc::new(config?).into())
+}
+
+/// What a browser may call this machine.
+fn names(urls: [&Url; 2]) -> Vec<String> {
+    let hostname = fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
+    let hosts = urls.into_iter().filter_map(Url::host_str);
+    let all = hosts.chain([hostname.trim(), "localhost", "127.0.0.1", "::1"]);
+    let valid = |name: &&str| rustls::pki_types::ServerName::try_from(*name).is_ok();
+    let mut names: Vec<String> =
+        all.map(|name| name.trim_matches(['[', ']'])).filter(valid).map(Into::into).collect();
+    names.sort();
+    names.dedup();
+    names
+}
+
+async fn serve(mut listener: TcpListener, tls: Option<TlsAcceptor>, router: Router) {
+    let places = Arc::new(Semaphore::new(MOST_CONNECTIONS));
+    while let Ok(place) = places.clone().acquire_owned().await {
+        let (stream, peer) = Listener::accept(&mut listener).await;
+        let (tls, router) = (tls.clone(), router.clone());
+        tokio::spawn(async move {
+            let _ = stream.set_nodelay(true);
+            match tls {
+                None => converse(stream, router).await,
+                Some(tls) => match timeout(PATIENCE, tls.accept(stream)).await {
+                    Ok(Ok(stream)) => converse(stream, router).await,
+                    _ => debug!(%peer, "a browser's TLS handshake failed"),
+                },
+            }
+            drop(place);
+        });
+    }
+}
+
+async fn converse(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static, router: Router) {
+    let mut http = auto::Builder::new(TokioExecutor::new()).http1_only();
+    http.http1().timer(TokioTimer::new()).header_read_timeout(PATIENCE);
+    let served = http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router));
+    if let Err(error) = served.await {
+        debug!("a browser's connection ended: {error}");
+    }
+}

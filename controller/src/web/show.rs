@@ -1,0 +1,89 @@
+//! Values as the templates word them.
+
+use std::borrow::Borrow;
+use std::fmt::Display;
+
+use belay_protocol::text;
+use belay_protocol::v1::{Action, Machine};
+use jiff::Timestamp;
+
+/// The colour of a state, a condition, a verdict or a class, as a CSS class.
+pub fn tone(word: impl AsRef<str>) -> &'static str {
+    match word.as_ref() {
+        "in-sync" | "applied" | "configured" | "ready" | "live" | "bound" | "done" => "good",
+        "pending" | "in-trial" | "queued" | "running" | "applying" | "rebooting" => "busy",
+        "reboot-required" | "staged" | "drifted" | "overridden" | "waiting" | "unverified" => {
+            "warn"
+        }
+        "rolled-back" | "refused" | "undo-failed" | "fault" | "failed" | "stopped" | "rescue" => {
+            "bad"
+        }
+        _ => "plain",
+    }
+}
+
+/// `in-sync` as `In sync`.
+pub fn label(word: impl AsRef<str>) -> String {
+    capital(&word.as_ref().replace('-', " "))
+}
+
+/// A message of the service, which is worded to follow `error:`.
+pub fn sentence(message: impl Display) -> String {
+    format!("{}.", capital(message.to_string().trim_end_matches('.')))
+}
+
+/// Leaves alone a first word that may be a name, such as `eth0`.
+fn capital(text: &str) -> String {
+    let is_plain = |word: &str| word.bytes().all(|byte| byte.is_ascii_lowercase());
+    let mut text = text.to_owned();
+    if text.split(' ').next().is_some_and(is_plain) {
+        text.get_mut(..1).map(str::make_ascii_uppercase);
+    }
+    text
+}
+
+/// What to call a machine. A host chooses its own hostname, so it stands in only for a missing name.
+pub fn name<'a>(name: &'a Option<String>, hostname: &'a str, id: &'a str) -> &'a str {
+    name.as_deref().unwrap_or(if hostname.trim().is_empty() { id } else { hostname })
+}
+
+pub fn title(machine: &Machine) -> &str {
+    name(&machine.name, &machine.hostname, &machine.id)
+}
+
+pub fn same(one: impl AsRef<str>, other: impl AsRef<str>) -> bool {
+    one.as_ref() == other.as_ref()
+}
+
+pub fn sign(action: Action) -> (&'static str, &'static str) {
+    match action {
+        Action::Add => ("+", "add"),
+        Action::Remove => ("−", "remove"),
+        Action::Change | Action::Unspecified => ("~", "change"),
+    }
+}
+
+pub fn size(bytes: impl Borrow<u64>) -> String {
+    text::size(*bytes.borrow())
+}
+
+/// With commas between thousands.
+pub fn number(count: impl Borrow<usize>) -> String {
+    match *count.borrow() {
+        small @ ..1000 => small.to_string(),
+        large => format!("{},{:03}", number(large / 1000), large % 1000),
+    }
+}
+
+/// An RFC 3339 time, as roughly how far it is from now.
+pub fn relative(time: impl AsRef<str>) -> String {
+    let Ok(then) = time.as_ref().parse::<Timestamp>() else { return time.as_ref().into() };
+    let seconds = Timestamp::now().as_second() - then.as_second();
+    let span = match seconds.unsigned_abs() as usize / 60 {
+        0 => return "just now".into(),
+        minutes @ ..60 => text::count(minutes, "minute"),
+        minutes @ ..2880 => text::count(minutes / 60, "hour"),
+        minutes => text::count(minutes / 1440, "day"),
+    };
+    if seconds > 0 { format!("{span} ago") } else { format!("in {span}") }
+}

@@ -1,0 +1,82 @@
+use std::time::{Duration, Instant};
+
+use http::Request;
+
+use super::*;
+use crate::spec::tests::inventory;
+
+fn pages(host: &Peer) -> Vec<String> {
+    let of_host = ["", "/edit", "/rollback", "/reboot", "/reject"];
+    let of_host = of_host.map(|page| format!("/hosts/{}{page}", host.id));
+    ["/", "/rollout", "/logout", "/other"].map(String::from).into_iter().chain(of_host).collect()
+}
+
+#[tokio::test]
+async fn a_stranger_learns_nothing_and_changes_nothing() {
+    let mut site = Site::new().await;
+    let host = site.enrol(inventory());
+    let name = site.cookie.split('=').next().unwrap().to_owned();
+    let unspent = site.link(&site.fixture.credentials).replace("/login/", "");
+    for cookie in [String::new(), format!("{name}="), format!("{name}={unspent}")] {
+        site.cookie = cookie;
+        for path in pages(&host) {
+            for request in [Request::get(&path), Request::post(&path)] {
+                let page = site.send(request, String::new()).await;
+                assert_eq!(page.status, 401, "{path}");
+                page.assert_has("belayctl web login");
+                assert!(!page.html.contains("rack1-a"));
+                let policy = page.headers["content-security-policy"].to_str().unwrap();
+                assert!(policy.starts_with("default-src 'none'") && !policy.contains("unsafe"));
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_link_works_once_and_signing_out_ends_the_sign_in() {
+    let mut site = Site::new().await;
+    site.cookie.clear();
+    let link = site.link(&site.fixture.credentials);
+    let peeked = site.send(Request::head(&link), String::new()).await;
+    assert!(!peeked.headers.contains_key("set-cookie"));
+    site.open(&link).await;
+    assert_eq!(site.get(&link).await.headers["location"], "/");
+
+    let token = site.get("/").await.value("csrf").to_owned();
+    site.send(Request::post("/logout"), format!("csrf={token}")).await;
+    assert_eq!([site.get("/").await.status, site.get(&link).await.status], [401; 2]);
+}
+
+#[tokio::test]
+async fn links_and_sign_ins_expire() {
+    let site = Site::new().await;
+    let service = &site.fixture.service;
+    let link = || site.link(&site.fixture.credentials).replace("/login/", "");
+    assert!(service.sign_in(&link(), Instant::now() + Duration::from_mins(10)).is_err());
+
+    let start = Instant::now();
+    let (sign_in, lasts) = service.sign_in(&link(), start).unwrap();
+    assert_eq!(lasts, Duration::from_hours(8));
+    assert!(service.signed_in(&sign_in.secret, start + lasts - Duration::from_secs(1)).is_ok());
+    assert!(service.signed_in(&sign_in.secret, start + lasts).is_err());
+}
+
+#[tokio::test]
+async fn a_form_needs_the_token_of_this_sign_in_and_must_come_from_this_site() {
+    let mut site = Site::new().await;
+    let host = site.enrol(inventory());
+    let path = format!("/hosts/{}/reject", host.id);
+    let earlier = site.get(&path).await;
+    site.open(&site.link(&site.fixture.credentials)).await;
+    let form = site.get(&path).await;
+    for (token, from, status, state) in [
+        ("", "same-origin", 403, "pending"),
+        (earlier.value("csrf"), "same-origin", 403, "pending"),
+        (form.value("csrf"), "same-site", 403, "pending"),
+        (form.value("csrf"), "same-origin", 303, "rejected"),
+    ] {
+        let request = Request::post(&path).header("sec-fetch-site", from);
+        let page = site.send(request, format!("csrf={token}&basis={}", form.value("basis"))).await;
+        assert_eq!((page.status, site.machine(&host).state().name().as_str()), (status, state));
+    }
+}
