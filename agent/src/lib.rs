@@ -11,6 +11,7 @@ mod ioctl;
 mod kernel;
 mod lldp;
 mod managers;
+mod metrics;
 mod network;
 mod packet;
 mod paths;

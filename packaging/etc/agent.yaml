@@ -24,3 +24,6 @@
 
 # How long a boot waits for NICs that the documents name. Later ones are configured on arrival.
 #nicWait: 30s
+
+# Serve Prometheus metrics at http://ADDR/metrics. Off unless it is set.
+#metrics: 127.0.0.1:9743

@@ -1,5 +1,6 @@
 //! The daemon's settings: flags and `BELAY_*` variables, then `/etc/belay/agent.yaml`, then the kernel command line.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 use std::{fs, io};
 
@@ -42,6 +43,9 @@ pub struct Run {
     /// How long the boot waits for missing NICs and leases [default: 30s]
     #[arg(long, value_name = "DURATION", env = "BELAY_NIC_WAIT", value_parser = super::args::duration)]
     nic_wait: Option<Duration>,
+    /// Serve Prometheus metrics at http://ADDR/metrics, to anyone who can connect
+    #[arg(long, value_name = "ADDR", env = "BELAY_METRICS", value_parser = belay_protocol::parse_listen)]
+    metrics: Option<SocketAddr>,
 }
 
 impl Run {
@@ -81,6 +85,7 @@ impl Run {
                 .unwrap_or(true)
                 .then(|| all.rescue_after.unwrap_or(RESCUE_AFTER)),
             nic_wait: all.nic_wait.unwrap_or(NIC_WAIT),
+            metrics: all.metrics,
         };
         (settings, problems)
     }
@@ -99,6 +104,7 @@ impl Run {
             rescue: self.rescue.or(weaker.rescue),
             rescue_after: self.rescue_after.or(weaker.rescue_after),
             nic_wait: self.nic_wait.or(weaker.nic_wait),
+            metrics: self.metrics.or(weaker.metrics),
         }
     }
 

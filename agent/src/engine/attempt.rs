@@ -129,6 +129,7 @@ impl Engine {
         check_conflicts: bool,
         respond: Option<Respond>,
     ) {
+        self.metrics().inspect(|metrics| metrics.attempt_begins(&self.store.history));
         let judge = if proposal.acts() { judge } else { Judge::ReadBack };
         let window = proposal.revision.confirm_within.unwrap_or(DEFAULT_WINDOW);
         // The preview shows removals that must wait for a lease.

@@ -194,6 +194,7 @@ impl Engine {
         if let Some(first) = drift.first().filter(|_| repairs) {
             let was_fighting = self.repairs.backoff.fighting_until(now).is_some();
             self.repairs.backoff.repaired(now);
+            self.metrics().inspect(|metrics| metrics.drift_repaired());
             let first = self.secrets.mask(&plan::Words(&survey.snapshot).write(first));
             if self.repairs.backoff.fighting_until(now).is_none() {
                 tracing::info!(steps = drift.len(), "repairing drift: {first}");

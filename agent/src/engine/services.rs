@@ -1,5 +1,6 @@
 //! The threads that only the daemon runs, and what the engine tells them.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -12,6 +13,7 @@ use super::{Engine, Event};
 use crate::control::Failure;
 use crate::dhcp::Dhcp;
 use crate::lldp::Lldp;
+use crate::metrics::Metrics;
 use crate::plan::Snapshot;
 use crate::uplink::{self, Uplink, UplinkError};
 use crate::{discover, kernel, volumes};
@@ -34,12 +36,14 @@ pub struct DaemonSettings {
     /// `None` turns rescue off.
     pub rescue_after: Option<Duration>,
     pub nic_wait: Duration,
+    pub metrics: Option<SocketAddr>,
 }
 
 pub struct Services {
     pub settings: DaemonSettings,
     pub dhcp: Option<Dhcp>,
     lldp: Option<Lldp>,
+    metrics: Option<Metrics>,
     pub volumes: Option<volumes::Worker>,
     uplink: Option<Uplink>,
     hardware: Option<Hardware>,
@@ -71,6 +75,11 @@ impl Engine {
                 optional(started, "the controller is not contacted", &mut warnings).flatten()
             }
         };
+        let metrics = settings.metrics.and_then(|address| {
+            Metrics::start(&self.paths, address, &self.store.history)
+                .map_err(|why| problems.push(format!("cannot serve metrics on {address}: {why}")))
+                .ok()
+        });
         // A typo must not keep a configured host off the network.
         if !problems.is_empty() && self.running.manages_nothing() && self.store.staged.is_none() {
             return Err(Failure::Input(problems.join("\n")));
@@ -105,6 +114,7 @@ impl Engine {
             dhcp: dhcp.ok(),
             volumes: optional(volumes, "volumes are not set up at start", &mut warnings),
             lldp: optional(Lldp::start(wake), "LLDP is not received", &mut warnings),
+            metrics,
             uplink: None,
             hardware: None,
             inventory: None,
@@ -164,6 +174,10 @@ impl Engine {
     pub(super) fn set_inventory(&mut self, inventory: v1::Inventory) {
         self.uplink().inspect(|uplink| uplink.set_inventory(inventory.clone()));
         self.services.iter_mut().for_each(|services| services.inventory = Some(inventory.clone()));
+    }
+
+    pub(super) fn metrics(&self) -> Option<&Metrics> {
+        self.services.as_ref()?.metrics.as_ref()
     }
 
     pub(super) fn uplink(&self) -> Option<&Uplink> {
@@ -237,6 +251,7 @@ impl Engine {
             resolved.waiting.is_empty() && resolved.unleased.is_empty(),
             Instant::now(),
         );
+        services.metrics.iter().for_each(|metrics| metrics.update(&status, &self.store.history));
         if let Some(uplink) = &services.uplink {
             uplink.set_status(status);
             uplink.set_outcomes(self.store.unacknowledged());

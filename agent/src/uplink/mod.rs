@@ -76,6 +76,11 @@ pub fn is_enrolled(paths: &Paths) -> bool {
     enrolment.is_some_and(|enrolment| !enrolment.removed)
 }
 
+/// In seconds since 1970.
+pub fn certificate_expiry(paths: &Paths) -> Option<i64> {
+    belay_protocol::tls::expiry(&Identity::load(paths).ok()?.enrolment?.credentials.certificate)
+}
+
 /// Where the controller was last found. Looks up no name, and needs no daemon.
 pub fn last_addresses(paths: &Paths) -> Vec<IpAddr> {
     Identity::load(paths).map(|identity| identity.addresses).unwrap_or_default()
