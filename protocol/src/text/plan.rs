@@ -3,6 +3,10 @@
 use super::{Cell, Page, Table, Tone, count};
 use crate::v1::{Action, Change, Class, Plan, Step};
 
+/// The class alone would read as a call to reboot.
+const NOT_HELD: &str =
+    "does not wait for a reboot in a first configuration, at boot or with --mode now";
+
 pub fn plan(plan: &Plan) -> String {
     let (held, now): (Vec<&Change>, Vec<&Change>) =
         plan.changes.iter().partition(|change| change.held);
@@ -54,6 +58,8 @@ pub(super) fn changes<'a>(changes: impl IntoIterator<Item = &'a Change>) -> Tabl
         table.row([change(one), class(one.class())]);
         if let Some(reason) = &one.reason {
             table.note(Tone::Faint.cell(reason));
+        } else if one.class() == Class::RebootRequired && !one.held {
+            table.note(Tone::Faint.cell(NOT_HELD));
         }
     }
     table

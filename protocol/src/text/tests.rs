@@ -49,6 +49,15 @@ Steps
 }
 
 #[test]
+fn a_reboot_required_change_that_is_not_held_says_so() {
+    for held in [false, true] {
+        let change = json!({"path": "HostnameConfig", "class": "reboot-required", "held": held});
+        let shown = plan(&message(json!({"changes": [change]})));
+        assert_eq!(shown.contains("does not wait for a reboot"), !held, "{shown}");
+    }
+}
+
+#[test]
 fn what_a_host_or_switch_reports_stays_text() {
     let odd = "a\x1b[2J\r\u{9b}\u{202e}b";
     let change = json!({"path": odd, "name": odd, "after": odd, "reason": odd});
