@@ -2,7 +2,7 @@
 
 use std::fs::{self, OpenOptions};
 use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
 use std::path::Path;
 
 use belay_protocol::tls::Credentials;
@@ -62,6 +62,10 @@ impl OperatorConfig {
                 OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft)?;
             file.write_all(text.as_bytes())?;
             file.sync_all()?;
+            // When root renews the controller's own file, the controller has to stay able to read it.
+            if let Ok(old) = fs::metadata(path) {
+                let _ = fchown(&file, Some(old.uid()), Some(old.gid()));
+            }
             fs::rename(&draft, path)
         };
         write().map_err(|error| format!("cannot write {}: {error}", path.display()))

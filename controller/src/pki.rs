@@ -1,6 +1,6 @@
 //! The certificate authority, and who a certificate says its holder is.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use belay_protocol::tls::{CONTROLLER_NAME, Credentials, Fingerprint};
 use rcgen::{
@@ -14,8 +14,11 @@ use rustls::pki_types::pem::PemObject;
 use crate::error::{Error, Result};
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
-/// Access ends when the database says so, not when a certificate runs out.
-const LIFETIME_DAYS: u32 = 3650;
+/// Of all but hosts' certificates. Access ends when the database says so, not when one of these runs out.
+const LIFETIME: Duration = DAY.saturating_mul(3650);
+/// Certificates start this much earlier, for a controller whose clock is then set back.
+const BACKDATE: Duration = DAY;
+pub const HOST_LIFETIME: Duration = DAY.saturating_mul(90);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -38,6 +41,8 @@ pub struct Claim {
     pub role: Role,
     /// The fingerprint of the public key.
     pub key: String,
+    /// Half way from its issue to its expiry.
+    pub half_life: SystemTime,
 }
 
 impl Claim {
@@ -45,7 +50,13 @@ impl Claim {
     pub fn of(certificate: &[u8]) -> Option<Self> {
         let (_, parsed) = x509_parser::parse_x509_certificate(certificate).ok()?;
         let unit = parsed.subject().iter_organizational_unit().next()?.as_str().ok()?;
+        let time = |time: x509_parser::time::ASN1Time| {
+            Duration::from_secs(time.timestamp().max(0).unsigned_abs())
+        };
+        let (issued, expires) =
+            (time(parsed.validity().not_before) + BACKDATE, time(parsed.validity().not_after));
         Some(Self {
+            half_life: UNIX_EPOCH + (issued + expires) / 2,
             role: [Role::Host, Role::Operator].into_iter().find(|role| role.as_str() == unit)?,
             key: Fingerprint::of(parsed.public_key().raw).to_string(),
         })
@@ -68,36 +79,61 @@ pub fn random<const N: usize>() -> Result<[u8; N]> {
     Ok(bytes)
 }
 
+/// The CA, and during a rotation the next one too.
 pub struct Authority {
+    /// Vouches for the controller.
     issuer: Issuer<'static, KeyPair>,
-    pub pem: String,
     pub der: CertificateDer<'static>,
+    /// Signs for clients as soon as it exists.
+    next: Option<(Issuer<'static, KeyPair>, CertificateDer<'static>)>,
+    /// The bundle of both.
+    pub pem: String,
+    pub host_lifetime: Duration,
 }
 
 impl Authority {
+    /// Each has a name of its own, so that two can be told apart during a rotation.
     pub fn generate() -> Result<Credentials> {
         let key = KeyPair::generate()?;
-        let mut params = params("authority", "Belay CA");
+        let mut params =
+            params("authority", &format!("Belay CA {:08x}", u32::from_be_bytes(random()?)));
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
         Ok(Credentials { certificate: params.self_signed(&key)?.pem(), key: key.serialize_pem() })
     }
 
-    pub fn load(Credentials { certificate, key }: Credentials) -> Result<Self> {
-        let der =
-            CertificateDer::from_pem_slice(certificate.as_bytes()).map_err(Error::internal)?;
-        Ok(Self {
-            issuer: Issuer::from_ca_cert_der(&der, KeyPair::from_pem(&key)?)?,
-            pem: certificate,
-            der,
-        })
+    pub fn load(
+        current: Credentials,
+        next: Option<Credentials>,
+        host_lifetime: Duration,
+    ) -> Result<Self> {
+        let read = |Credentials { certificate, key }: &Credentials| -> Result<_> {
+            let der =
+                CertificateDer::from_pem_slice(certificate.as_bytes()).map_err(Error::internal)?;
+            Ok((Issuer::from_ca_cert_der(&der, KeyPair::from_pem(key)?)?, der))
+        };
+        let (issuer, der) = read(&current)?;
+        let pem = [&current].into_iter().chain(&next).map(|ca| ca.certificate.as_str()).collect();
+        Ok(Self { issuer, der, next: next.as_ref().map(read).transpose()?, pem, host_lifetime })
+    }
+
+    pub fn next_der(&self) -> Option<&CertificateDer<'static>> {
+        self.next.as_ref().map(|(_, der)| der)
+    }
+
+    /// Tells whether a client has the current bundle.
+    pub fn trust(&self) -> String {
+        Fingerprint::of(self.pem.as_bytes()).to_string()
     }
 
     /// A client certificate. Nothing in it comes from the client but the key.
     pub fn certify(&self, role: Role, name: &str, key: &impl PublicKeyData) -> Result<String> {
         let mut params = params(role.as_str(), name);
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
-        Ok(params.signed_by(key, &self.issuer)?.pem())
+        if role == Role::Host {
+            params.not_after = params.not_before + BACKDATE + self.host_lifetime;
+        }
+        Ok(params.signed_by(key, self.next.as_ref().map_or(&self.issuer, |(next, _)| next))?.pem())
     }
 
     /// A new server key, and a chain that ends with the CA for hosts that know only its fingerprint.
@@ -124,10 +160,10 @@ impl Authority {
 }
 
 fn params(unit: &str, name: &str) -> CertificateParams {
-    let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
+    let now = UNIX_EPOCH.elapsed().unwrap_or_default();
     let mut params = CertificateParams::default();
-    params.not_before = rcgen::date_time_ymd(1970, 1, 1) + now.saturating_sub(DAY);
-    params.not_after = params.not_before + DAY * LIFETIME_DAYS;
+    params.not_before = rcgen::date_time_ymd(1970, 1, 1) + now.saturating_sub(BACKDATE);
+    params.not_after = params.not_before + LIFETIME;
     params.distinguished_name = DistinguishedName::new();
     params.distinguished_name.push(DnType::OrganizationalUnitName, unit);
     params.distinguished_name.push(DnType::CommonName, name);

@@ -6,14 +6,16 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::time::Duration;
 
 use belay_protocol::parse_listen;
-use clap::Parser;
+use clap::{Parser, Subcommand};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::{error, info, warn};
 
 use crate::operator_config::{self, OperatorConfig};
+use crate::pki;
 use crate::service::Service;
 use crate::store::{self, Store};
 
@@ -33,6 +35,7 @@ struct Arguments {
         long,
         value_name = "DIR",
         env = "BELAY_DATA_DIR",
+        global = true,
         default_value = "/var/lib/belay-controller"
     )]
     data_dir: PathBuf,
@@ -44,6 +47,25 @@ struct Arguments {
     metrics: Option<SocketAddr>,
     #[command(flatten)]
     web: crate::web::Settings,
+    /// How long a host's certificate lasts. Hosts renew it half way [default: 90d]
+    #[arg(long, value_name = "TIME", env = "BELAY_CERTIFICATE_LIFETIME", value_parser = parse_lifetime)]
+    certificate_lifetime: Option<Duration>,
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Write a consistent copy of the database, CA included, to a new file. The controller may be running
+    Backup { file: PathBuf },
+}
+
+fn parse_lifetime(text: &str) -> std::result::Result<Duration, &'static str> {
+    let allowed = Duration::from_secs(2)..=Duration::from_secs(3650 * 24 * 60 * 60);
+    humantime::parse_duration(text)
+        .ok()
+        .filter(|time| allowed.contains(time))
+        .ok_or("give a time from 2s to 3650d, like 90d")
 }
 
 pub fn main() -> ExitCode {
@@ -62,12 +84,18 @@ pub fn main() -> ExitCode {
     }
 }
 
-async fn run(Arguments { data_dir, listen, metrics, web }: Arguments) -> Result<()> {
+async fn run(
+    Arguments { data_dir, listen, metrics, web, certificate_lifetime, command }: Arguments,
+) -> Result<()> {
+    if let Some(Command::Backup { file }) = command {
+        return Ok(store::backup(&data_dir.join(store::FILE_NAME), &file)?);
+    }
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let _lock = lock(&data_dir)?;
     let config = data_dir.join(operator_config::FILE_NAME);
-    let service = Service::new(open_store(&data_dir.join(store::FILE_NAME), &config)?)?;
+    let store = open_store(&data_dir.join(store::FILE_NAME), &config)?;
+    let service = Service::new(store, certificate_lifetime.unwrap_or(pki::HOST_LIFETIME))?;
     let listener = bind(listen).map_err(|error| format!("cannot listen on {listen}: {error}"))?;
     let bound = listener.local_addr()?;
     crate::web::start(&service, web).await?;

@@ -84,11 +84,17 @@ impl fmt::Display for ControllerUrl {
 pub struct DialError {
     reasons: Vec<String>,
     untrusted: bool,
+    dropped: bool,
 }
 
 impl DialError {
     fn new(reason: String) -> Self {
-        Self { reasons: vec![reason], untrusted: false }
+        Self { reasons: vec![reason], ..Self::default() }
+    }
+
+    /// The controller finished its part of the handshake and then hung up, as it does on a certificate that it rejects.
+    pub fn was_dropped(&self) -> bool {
+        self.dropped
     }
 
     /// Something answered, with a certificate from another CA.
@@ -123,7 +129,10 @@ pub async fn connect(
         .keep_alive_while_idle(true)
         .connect_with_connector(once)
         .await
-        .map_err(|error| DialError::new(format!("{peer}: {}", root_cause(&error))))?;
+        .map_err(|error| DialError {
+            dropped: true,
+            ..DialError::new(format!("{peer}: {}", root_cause(&error)))
+        })?;
     Ok(Connection { channel, peer })
 }
 
@@ -172,7 +181,7 @@ async fn handshake(peer: SocketAddr, tls: ClientTls) -> Result<Secured, DialErro
             true => format!("{peer} is not the controller that issued this token or certificate"),
             false => format!("cannot connect to {peer}: {error}"),
         };
-        DialError { reasons: vec![reason], untrusted }
+        DialError { untrusted, ..DialError::new(reason) }
     })
 }
 

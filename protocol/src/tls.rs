@@ -109,6 +109,11 @@ impl ClientTls {
         Self::build(Trust::Presented(ca), None)
     }
 
+    /// For renewal: shows nothing, since the certificate may have expired.
+    pub fn trusting(ca_bundle: &str) -> Result<Self, TlsError> {
+        Self::build(Trust::Bundle(certificates(ca_bundle, "CA bundle")?), None)
+    }
+
     pub fn mutual(ca_bundle: &str, credentials: &Credentials) -> Result<Self, TlsError> {
         Self::build(Trust::Bundle(certificates(ca_bundle, "CA bundle")?), Some(credentials))
     }

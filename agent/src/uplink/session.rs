@@ -20,10 +20,11 @@ pub struct Session<'a> {
 }
 
 impl<'a> Session<'a> {
-    pub async fn open(shared: &'a Shared, channel: Channel) -> Result<Self, Status> {
+    pub async fn open(shared: &'a Shared, channel: Channel, trust: String) -> Result<Self, Status> {
         let hello = Up::Hello(v1::Hello {
             version: env!("CARGO_PKG_VERSION").into(),
             capabilities: vec![capability::PLAN.into(), capability::REBOOT.into()],
+            trust,
         });
         let (replies, queued) = mpsc::unbounded_channel();
         // Also ends the stream if this is cancelled while it waits for the controller.

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use belay_protocol::dial::{self, ControllerUrl, DialError};
-use belay_protocol::tls::{self, ClientTls, Credentials, TlsError};
+use belay_protocol::tls::{self, ClientTls, Credentials, Fingerprint, TlsError};
 use belay_protocol::token::Token;
 use belay_protocol::v1::{self, enrolment_client::EnrolmentClient};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tonic::{Code, Status};
 use tracing::{info, warn};
 
@@ -21,6 +21,7 @@ use crate::store::file::StoreError;
 
 const DIAL_PATIENCE: Duration = Duration::from_secs(10);
 const CALL_PATIENCE: Duration = Duration::from_secs(30);
+const RENEW_AGAIN: Duration = Duration::from_secs(10 * 60);
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(8);
 
@@ -36,11 +37,22 @@ enum Failure {
     Store(#[from] StoreError),
     #[error(transparent)]
     Tls(#[from] TlsError),
+    #[error("connecting anew with a renewed certificate")]
+    Renewed,
 }
 
 impl Failure {
     fn is_removal(&self) -> bool {
         matches!(self, Self::Call(status) if status.code() == Code::Unauthenticated)
+    }
+
+    /// The connection broke before the controller said a word, as it does over an expired certificate.
+    fn may_be_the_certificate(&self) -> bool {
+        match self {
+            Self::Call(status) => std::error::Error::source(status).is_some(),
+            Self::Dial(error) => error.was_dropped(),
+            _ => false,
+        }
     }
 
     /// Only a new enrolment can help.
@@ -78,13 +90,13 @@ impl Supervisor {
         loop {
             // Every step of an attempt can be repeated, so it can be dropped at any point.
             let Err(failure) = tokio::select! {
-                ended = self.attempt() => ended,
-                () = shared.redial.notified() => {
-                    failures = 0;
-                    self.publish(|status| status.connected = false);
-                    continue;
-                }
-            };
+                           ended = self.attempt() => ended,
+                           () = shared.redial.notified() => {
+                               (failures, self.connected_at) = (0, None);
+            self.publish(|status| status.connected = false);
+                               continue;
+                           }
+                       };
             self.report(&failure);
             // A stream that ends at once, as between two clones of one host, does not count.
             if self.connected_at.take().is_some_and(|since| since.elapsed() > LONGEST_PAUSE) {
@@ -101,7 +113,10 @@ impl Supervisor {
         loop {
             let tls = self.shared.tls.borrow().clone();
             if let Some(tls) = tls {
-                let Err(failure) = self.stream(&tls).await;
+                let Err(mut failure) = self.stream(&tls).await;
+                if self.connected_at.is_none() && failure.may_be_the_certificate() {
+                    failure = self.renew().await.err().unwrap_or(Failure::Renewed);
+                }
                 if self.fresh_token.is_none() || !failure.is_estrangement() {
                     return Err(failure);
                 }
@@ -146,6 +161,29 @@ impl Supervisor {
         Ok(())
     }
 
+    /// Proves the host's key to get a new certificate for it, and the CAs to trust from now on.
+    async fn renew(&mut self) -> Result<(), Failure> {
+        let mut enrolment = self
+            .identity
+            .enrolment
+            .clone()
+            .ok_or(Status::failed_precondition("this host is not enrolled"))?;
+        let request = v1::RenewRequest { csr: tls::signing_request(&enrolment.credentials.key)? };
+        let anonymous = ClientTls::trusting(&enrolment.ca_bundle)?;
+        let connection = dial::connect(&self.shared.urls, &anonymous, DIAL_PATIENCE).await?;
+        let answer =
+            timeout(CALL_PATIENCE, EnrolmentClient::new(connection.channel).renew(request))
+                .await??
+                .into_inner();
+        (enrolment.credentials.certificate, enrolment.ca_bundle) =
+            (answer.certificate, answer.ca_bundle);
+        // In use even if it cannot be stored: a full disk must not lock the host out.
+        self.shared.tls.send_replace(Some(enrolment.tls()?));
+        self.identity.update(&self.paths, |identity| identity.enrolment = Some(enrolment))?;
+        info!("renewed this host's certificate");
+        Ok(())
+    }
+
     fn application(&mut self, token: &Token) -> Result<Application, Failure> {
         let token_digest = Token::digest(&token.secret);
         let application = match &self.identity.application {
@@ -160,15 +198,42 @@ impl Supervisor {
     async fn stream(&mut self, tls: &ClientTls) -> Result<Infallible, Failure> {
         let shared = Arc::clone(&self.shared);
         let connection = dial::connect(&shared.urls, tls, DIAL_PATIENCE).await?;
+        let bundle =
+            self.identity.enrolment.as_ref().map(|enrolment| enrolment.ca_bundle.as_bytes());
+        let trust = Fingerprint::of(bundle.unwrap_or_default()).to_string();
         let mut session =
-            timeout(CALL_PATIENCE, Session::open(&shared, connection.channel)).await??;
+            timeout(CALL_PATIENCE, Session::open(&shared, connection.channel, trust)).await??;
         self.connected_at = Some(Instant::now());
         self.note(false, |identity| remember(identity, &shared.urls, connection.peer.ip()));
+        let mut renew_at = None;
         loop {
-            let state = session.next_welcome().await?.state;
-            info!("connected to the controller at {}; this host is {state}", connection.peer);
+            // Both can be dropped at any point: a welcome is taken only once it has arrived whole.
+            let welcome = tokio::select! {
+                welcome = session.next_welcome() => welcome?,
+                () = sleep_until(renew_at.unwrap_or_else(Instant::now)), if renew_at.is_some() => {
+                    let failure = self.renew().await.err().ok_or(Failure::Renewed)?;
+                    warn!("cannot renew the certificate: {failure}");
+                    renew_at = Some(Instant::now() + RENEW_AGAIN);
+                    continue;
+                }
+            };
+            renew_at = welcome
+                .renew_in_ms
+                .and_then(|wait| Instant::now().checked_add(Duration::from_millis(wait)));
+            if !welcome.machine_id.is_empty() {
+                self.note(false, |identity| {
+                    identity
+                        .enrolment
+                        .iter_mut()
+                        .for_each(|own| own.machine_id.clone_from(&welcome.machine_id))
+                });
+            }
+            info!(
+                "connected to the controller at {}; this host is {}",
+                connection.peer, welcome.state
+            );
             self.publish(|status| {
-                (status.connected, status.state, status.error) = (true, Some(state), None);
+                (status.connected, status.state, status.error) = (true, Some(welcome.state), None);
             });
         }
     }
@@ -185,6 +250,9 @@ impl Supervisor {
     }
 
     fn report(&mut self, failure: &Failure) {
+        if matches!(failure, Failure::Renewed) {
+            return self.publish(|status| status.connected = false);
+        }
         let error = Some(failure.to_string());
         if self.published.as_ref().is_none_or(|status| status.error != error) {
             warn!("{failure}; trying again");

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use belay_protocol::dial::ControllerUrl;
 use belay_protocol::tls::ClientTls;
+use belay_protocol::v1::access_client::AccessClient;
 use belay_protocol::v1::operator_client::OperatorClient;
 use belay_protocol::v1::rollouts_client::RolloutsClient;
 use belay_protocol::{MAX_MESSAGE_BYTES, dial};
@@ -34,15 +35,25 @@ impl Context {
         Ok(RolloutsClient::new(self.dial().await?.0).max_decoding_message_size(MAX_MESSAGE_BYTES))
     }
 
-    async fn dial(&self) -> Result<(Channel, ControllerUrl)> {
+    pub(super) async fn connect_access(&self) -> Result<AccessClient<Channel>> {
+        Ok(AccessClient::new(self.dial().await?.0))
+    }
+
+    pub(super) fn load_config(&self) -> Result<(PathBuf, OperatorConfig)> {
         let path = self.config.clone().map_or_else(default_config, Ok)?;
         let config = OperatorConfig::load(&path).map_err(Failure::BadInput)?;
+        Ok((path, config))
+    }
+
+    pub(super) fn url(&self, config: &OperatorConfig) -> String {
+        self.controller.as_ref().map_or_else(|| config.controller.clone(), ToString::to_string)
+    }
+
+    async fn dial(&self) -> Result<(Channel, ControllerUrl)> {
+        let (path, config) = self.load_config()?;
         let in_file =
             |why: &dyn std::error::Error| Failure::BadInput(format!("{}: {why}", path.display()));
-        let url = match &self.controller {
-            Some(url) => url.clone(),
-            None => config.controller.parse().map_err(|why| in_file(&why))?,
-        };
+        let url = self.url(&config).parse().map_err(|why| in_file(&why))?;
         let tls =
             ClientTls::mutual(&config.ca, &config.credentials()).map_err(|why| in_file(&why))?;
         let connection = dial::connect(std::slice::from_ref(&url), &tls, DIAL_PATIENCE)

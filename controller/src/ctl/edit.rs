@@ -14,6 +14,9 @@ pub struct EditFlags {
     /// A label (repeatable)
     #[arg(long, value_name = "KEY=VALUE")]
     label: Vec<String>,
+    /// With `approve`: give this reinstalled host the record of that machine, and revoke the old key
+    #[arg(long, value_name = "ID")]
+    replace: Option<String>,
     /// Unset a flag, such as `vlan`, or all of `network` or `disks` (repeatable)
     #[arg(long, value_name = "FLAG", value_delimiter = ',')]
     clear: Vec<String>,
@@ -77,6 +80,7 @@ impl From<EditFlags> for v1::Edit {
             storage_volumes: flags.storage_volume,
             unused_disks: flags.unused_disk,
             clear: flags.clear,
+            replace: flags.replace,
         }
     }
 }

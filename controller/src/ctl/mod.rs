@@ -1,5 +1,6 @@
 //! `belayctl`: the operator's command line.
 
+mod access;
 mod ad_hoc;
 mod change;
 mod client;
@@ -20,7 +21,6 @@ use std::time::Duration;
 use belay_protocol::dial::ControllerUrl;
 use belay_protocol::output::{self, Format};
 use belay_protocol::text::escape;
-use belay_protocol::v1;
 use clap::{Args, Parser, Subcommand};
 use serde::Serialize;
 
@@ -59,7 +59,13 @@ struct Context {
 enum Command {
     /// Join tokens, with which hosts enrol
     #[command(subcommand)]
-    Token(TokenCommand),
+    Token(access::TokenCommand),
+    /// Operators' credentials
+    #[command(subcommand)]
+    Operator(access::OperatorCommand),
+    /// Rotate the certificate authority
+    #[command(subcommand)]
+    Ca(access::CaCommand),
     /// List, approve and change machines
     #[command(subcommand)]
     Machine(Box<machine::Command>),
@@ -73,16 +79,6 @@ enum Command {
     /// The controller's web page
     #[command(subcommand)]
     Web(web::Command),
-}
-
-#[derive(Subcommand)]
-enum TokenCommand {
-    /// Print a new join token. Any number of hosts can use it until it expires
-    Create {
-        /// How long it lasts [default: 24h]
-        #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
-        ttl: Option<Duration>,
-    },
 }
 
 pub fn main() -> ExitCode {
@@ -102,11 +98,9 @@ pub fn main() -> ExitCode {
 
 async fn run(context: &Context, command: Command) -> Result<()> {
     match command {
-        Command::Token(TokenCommand::Create { ttl }) => {
-            let request = v1::CreateTokenRequest { ttl_ms: ttl.map(milliseconds) };
-            let created = context.connect().await?.create_token(request).await?.into_inner();
-            context.print(&created, || created.token.clone())
-        }
+        Command::Token(command) => access::token(context, command).await,
+        Command::Operator(command) => access::operator(context, command).await,
+        Command::Ca(command) => access::ca(context, command).await,
         Command::Web(command) => web::run(context, command).await,
         Command::Machine(command) => machine::run(context, *command).await,
         Command::Rollout(command) => rollout::run(context, command).await,

@@ -22,6 +22,13 @@ impl Enrolment for Api {
     ) -> Result<Response<v1::EnrolResponse>, Status> {
         Ok(Response::new(self.0.run(|service| service.enrol(request.into_inner())).await?))
     }
+
+    async fn renew(
+        &self,
+        request: Request<v1::RenewRequest>,
+    ) -> Result<Response<v1::EnrolResponse>, Status> {
+        Ok(Response::new(self.0.run(|service| service.renew(&request.into_inner().csr)).await?))
+    }
 }
 
 #[tonic::async_trait]

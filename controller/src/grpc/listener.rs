@@ -17,6 +17,7 @@ use tracing::{debug, warn};
 
 use crate::error::{Error, Result};
 use crate::pki::Authority;
+use crate::service::Service;
 
 const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(10);
 /// Accepting fails while the process is out of file descriptors.
@@ -24,8 +25,12 @@ const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
 
 type Secured = io::Result<TlsStream<TcpStream>>;
 
-pub fn accept(listener: TcpListener, authority: &Authority) -> Result<ReceiverStream<Secured>> {
-    let acceptor = TlsAcceptor::from(Arc::new(config(authority).map_err(Error::internal)?));
+pub fn accept(listener: TcpListener, service: Service) -> Result<ReceiverStream<Secured>> {
+    let acceptor_for = |authority: &Authority| {
+        config(authority).map(|it| TlsAcceptor::from(Arc::new(it))).map_err(Error::internal)
+    };
+    let mut authority = service.authority();
+    let mut acceptor = acceptor_for(&authority)?;
     let (secured, connections) = mpsc::channel(64);
     tokio::spawn(async move {
         loop {
@@ -33,6 +38,13 @@ pub fn accept(listener: TcpListener, authority: &Authority) -> Result<ReceiverSt
                 accepted = listener.accept() => accepted,
                 () = secured.closed() => return,
             };
+            if !Arc::ptr_eq(&authority, &service.authority()) {
+                authority = service.authority();
+                match acceptor_for(&authority) {
+                    Ok(rotated) => acceptor = rotated,
+                    Err(error) => warn!("cannot use the new CA before a restart: {error}"),
+                }
+            }
             match accepted {
                 Ok((stream, _)) => {
                     drop(tokio::spawn(handshake(acceptor.clone(), stream, secured.clone())))
@@ -60,7 +72,10 @@ async fn handshake(acceptor: TlsAcceptor, stream: TcpStream, secured: mpsc::Send
 
 fn config(authority: &Authority) -> Result<ServerConfig, Box<dyn std::error::Error>> {
     let mut roots = RootCertStore::empty();
-    roots.add(authority.der.clone())?;
+    [&authority.der]
+        .into_iter()
+        .chain(authority.next_der())
+        .try_for_each(|ca| roots.add(ca.clone()))?;
     let clients = WebPkiClientVerifier::builder_with_provider(roots.into(), tls::provider());
     let (chain, key) = authority.server_credentials()?.to_der()?;
     let mut config = ServerConfig::builder_with_provider(tls::provider())

@@ -1,5 +1,6 @@
 //! Carries gRPC calls to the service, and its errors back.
 
+mod access;
 mod agent;
 mod listener;
 mod operator;
@@ -7,6 +8,7 @@ mod rollouts;
 #[cfg(test)]
 mod tests;
 
+use belay_protocol::v1::access_server::AccessServer;
 use belay_protocol::v1::agent_server::AgentServer;
 use belay_protocol::v1::enrolment_server::EnrolmentServer;
 use belay_protocol::v1::operator_server::OperatorServer;
@@ -30,11 +32,12 @@ const MAX_ENROLMENT_BYTES: usize = 2 << 20;
 struct Api(Service);
 
 pub async fn serve(service: Service, listener: TcpListener) -> Result<()> {
-    let connections = listener::accept(listener, service.authority())?;
+    let connections = listener::accept(listener, service.clone())?;
     let api = Api(service);
     let enrolment =
         EnrolmentServer::new(api.clone()).max_decoding_message_size(MAX_ENROLMENT_BYTES);
     let agent = AgentServer::new(api.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
+    let access = AccessServer::new(api.clone());
     let rollouts = RolloutsServer::new(api.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
     let operator = OperatorServer::new(api).max_decoding_message_size(MAX_MESSAGE_BYTES);
 
@@ -43,6 +46,7 @@ pub async fn serve(service: Service, listener: TcpListener) -> Result<()> {
     reporter.set_serving::<AgentServer<Api>>().await;
     reporter.set_serving::<OperatorServer<Api>>().await;
     reporter.set_serving::<RolloutsServer<Api>>().await;
+    reporter.set_serving::<AccessServer<Api>>().await;
     let reflection = || {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(DESCRIPTORS)
@@ -60,6 +64,7 @@ pub async fn serve(service: Service, listener: TcpListener) -> Result<()> {
         .add_service(InterceptedService::new(agent, require_certificate))
         .add_service(InterceptedService::new(operator, require_certificate))
         .add_service(InterceptedService::new(rollouts, require_certificate))
+        .add_service(InterceptedService::new(access, require_certificate))
         .serve_with_incoming(connections)
         .await
         .map_err(Error::internal)

@@ -1,7 +1,5 @@
 //! The calls that operators make.
 
-use std::time::Duration;
-
 use belay_protocol::v1::{self, MachineRequest, operator_server};
 use tokio::sync::{broadcast, mpsc};
 use tokio_stream::wrappers::ReceiverStream;
@@ -52,10 +50,7 @@ impl operator_server::Operator for Api {
         &self,
         request: Request<v1::CreateTokenRequest>,
     ) -> Answer<v1::CreateTokenResponse> {
-        self.call(request, |service, by, request| {
-            service.create_token(by, request.ttl_ms.map(Duration::from_millis))
-        })
-        .await
+        self.call(request, |service, by, request| service.create_token(by, request)).await
     }
 
     async fn create_web_login(
@@ -140,7 +135,10 @@ impl operator_server::Operator for Api {
         &self,
         request: Request<v1::RenderMachineRequest>,
     ) -> Answer<v1::RenderMachineResponse> {
-        self.call(request, |service, _, request| {
+        self.call(request, |service, by, request| {
+            if request.show_secrets {
+                by.require_write()?;
+            }
             let contract = request.contract.as_deref().map(str::parse).transpose()?;
             let documents = service.render(
                 &request.machine,

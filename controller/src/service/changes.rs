@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use tracing::info;
 
 use super::machines::{find, require_approved};
-use super::{Operator, Service, ledger, rollouts};
+use super::{Operator, Service, ledger, replacement, rollouts};
 use crate::error::{Error, Result};
 use crate::layers::Layers;
 use crate::render::{Contract, render};
@@ -116,9 +116,10 @@ impl Service {
         let (machine, draft) = self
             .run(move |service| {
                 let state = service.state();
-                let (machine, draft) =
+                let Prepared { machine, host, draft } =
                     prepare(state.store.read(), &by, &machine, &change, &options)?;
-                Ok((state.view(machine)?, draft))
+                // Until a replacement is stored, its host still answers to its own ID.
+                Ok((state.view(Machine { id: host, ..machine })?, draft))
             })
             .await?;
         let preview = match draft {
@@ -145,14 +146,29 @@ impl Service {
         options: &v1::ChangeOptions,
     ) -> Result<v1::ChangeResponse> {
         let mut state = self.state();
-        let (machine, generation) = state.store.write(Durability::Now, |db| {
-            let (mut machine, draft) = prepare(db, by, machine, change, options)?;
+        let Prepared { mut machine, host, draft } =
+            prepare(state.store.read(), by, machine, change, options)?;
+        let replaces = host != machine.id;
+        if replaces && state.sessions.contains_key(&machine.id) {
+            return Err(Error::invalid(
+                "replace",
+                format!("machine {} is still connected, so it was not reinstalled", machine.id),
+            ));
+        }
+        state.store.write(Durability::Now, |db| {
+            if replaces {
+                replacement::store(db, &host, &machine, by.name())?;
+            }
             if let Some(draft) = &draft {
                 draft.issue(db, &mut machine)?;
             }
-            db.save_machine(&machine)?;
-            Ok((machine, draft.map(|draft| draft.revision.generation)))
+            db.save_machine(&machine)
         })?;
+        if replaces {
+            state.hang_up(&host, Error::NotNow(format!("this host is now machine {}", machine.id)));
+            state.announce(&host);
+        }
+        let generation = draft.map(|draft| draft.revision.generation);
         info!(machine = %machine.id, generation, "{} by {}", change.command(), by.name());
         state.publish(&machine);
         Ok(v1::ChangeResponse { machine: Some(state.view(machine)?), generation, preview: None })
@@ -170,16 +186,36 @@ impl Change {
     }
 }
 
-/// The machine as the change leaves it, and what to send to its host. Writes nothing.
+struct Prepared {
+    /// As the change leaves it.
+    machine: Machine,
+    /// The ID that its host has so far: another one only in a replacement.
+    host: String,
+    /// What to send to the host.
+    draft: Option<Draft>,
+}
+
+/// Writes nothing.
 fn prepare(
     db: Db,
     by: &Operator,
     machine: &str,
     change: &Change,
     options: &v1::ChangeOptions,
-) -> Result<(Machine, Option<Draft>)> {
+) -> Result<Prepared> {
+    by.require_write()?;
     let options = checked(options, matches!(change, Change::Rollback))?;
     let mut machine = find(db, machine)?;
+    let host = machine.id.clone();
+    match change {
+        Change::Approve(v1::Edit { replace: Some(old), .. }) => {
+            machine = replacement::merge(db, machine, old)?
+        }
+        Change::Set(v1::Edit { replace: Some(_), .. }) => {
+            return Err(Error::invalid("replace", "it goes with `machine approve`"));
+        }
+        _ => {}
+    }
     if matches!(change, Change::Approve(_)) && machine.state != MachineState::Approved {
         machine.state = MachineState::Approved;
         machine.approval = Some(Approval { by: by.name().into(), time: Timestamp::now() });
@@ -190,7 +226,7 @@ fn prepare(
     let mut draft = match change {
         Change::Approve(edit) | Change::Set(edit) => {
             relabel(db, &mut machine, edit)?;
-            let spec = machine.spec.edited(edit, &db.inventory(&machine.id)?)?;
+            let spec = machine.spec.edited(edit, &db.inventory(&host)?)?;
             let mut layers = current_layers(db, &machine)?;
             layers.system.documents = render(&spec, Contract::Typed);
             let awaited = rollouts::awaiting_approval(db, &machine)?;
@@ -221,7 +257,7 @@ fn prepare(
         }
     };
     draft.iter_mut().for_each(|draft| draft.revision.options = options);
-    Ok((machine, draft))
+    Ok(Prepared { machine, host, draft })
 }
 
 pub(super) fn current_layers(db: Db, machine: &Machine) -> Result<Layers> {

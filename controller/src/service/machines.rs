@@ -107,6 +107,7 @@ impl Service {
 
     /// The host keeps reporting and keeps its network, but is sent nothing until it is approved.
     pub fn reject(&self, by: &Operator, wanted: &str) -> Result<v1::Machine> {
+        by.require_write()?;
         let mut state = self.state();
         let machine = state.store.write(Durability::Now, |db| {
             let machine = Machine { state: MachineState::Rejected, ..find(db, wanted)? };
@@ -120,6 +121,7 @@ impl Service {
 
     /// Revokes the host's key and forgets the machine. The host keeps its network.
     pub fn remove(&self, by: &Operator, wanted: &str) -> Result<v1::Machine> {
+        by.require_write()?;
         let mut state = self.state();
         let machine = state.store.write(Durability::Now, |db| {
             let machine = find(db, wanted)?;

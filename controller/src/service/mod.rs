@@ -12,24 +12,29 @@ mod history;
 mod ledger;
 mod machines;
 mod masking;
+mod operators;
+mod replacement;
 mod reports;
 mod rollouts;
+mod rotation;
 mod sessions;
 mod sign_in;
 #[cfg(test)]
 pub mod tests;
+mod tokens;
 mod view;
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use tokio::sync::broadcast;
 
-pub use self::access::{Host, Operator};
+pub use self::access::Host;
 pub use self::changes::Change;
 pub use self::fleet::{CONDITIONS, Summary};
+pub use self::operators::Operator;
 pub use self::rollouts::ROLLOUT_CHANGED;
 use self::sessions::Session;
 pub use self::sessions::SessionId;
@@ -42,7 +47,8 @@ use crate::store::{Durability, Store};
 pub struct Service(Arc<Shared>);
 
 struct Shared {
-    authority: Authority,
+    /// Replaced only under the state's lock.
+    authority: RwLock<Arc<Authority>>,
     started: Instant,
     state: Mutex<State>,
     summaries: Mutex<Vec<Summary>>,
@@ -62,15 +68,8 @@ struct State {
 
 impl Service {
     /// Makes the CA if the store has none.
-    pub fn new(mut store: Store) -> Result<Self> {
-        let credentials = store.write(Durability::Now, |db| match db.setting("authority")? {
-            Some(credentials) => Ok(credentials),
-            None => {
-                let credentials = Authority::generate()?;
-                db.set_setting("authority", &credentials)?;
-                Ok(credentials)
-            }
-        })?;
+    pub fn new(mut store: Store, host_lifetime: Duration) -> Result<Self> {
+        let authority = store.write(Durability::Now, |db| rotation::load(db, host_lifetime))?;
         store.write(Durability::Now, driver::restart_deadlines)?;
         store.checkpoint()?;
         let changed = broadcast::Sender::new(1024);
@@ -78,7 +77,7 @@ impl Service {
         let state =
             Mutex::new(State { store, sessions: HashMap::new(), serial: 0, changed, tally });
         Ok(Self(Arc::new(Shared {
-            authority: Authority::load(credentials)?,
+            authority: RwLock::new(Arc::new(authority)),
             started: Instant::now(),
             state,
             summaries: Mutex::default(),
@@ -86,8 +85,8 @@ impl Service {
         })))
     }
 
-    pub fn authority(&self) -> &Authority {
-        &self.0.authority
+    pub fn authority(&self) -> Arc<Authority> {
+        Arc::clone(&self.0.authority.read().unwrap_or_else(PoisonError::into_inner))
     }
 
     /// Records the URL that this start listens on, and returns that of the start before.

@@ -32,6 +32,7 @@ impl Service {
         by: Operator,
         request: v1::PlanLayerRequest,
     ) -> Result<v1::Preview> {
+        by.require_write()?;
         let options = checked(&request.options.unwrap_or_default(), false)?;
         let (name, layer) = split(request.host.unwrap_or_default());
         let prepare = move |service: &Self| {
@@ -57,6 +58,7 @@ impl Service {
         settings: v1::RolloutSettings,
         hosts: Vec<v1::HostLayer>,
     ) -> Result<v1::Rollout> {
+        by.require_write()?;
         let mut rollout =
             Rollout { turn_began: Some(self.uptime()), ..new_rollout(by, settings, &hosts)? };
         let layers: Vec<_> = hosts.into_iter().map(split).collect();
@@ -104,6 +106,7 @@ impl Service {
 
     /// Without an ID, ends every open rollout and returns the latest of them.
     pub fn abort_rollout(&self, by: &Operator, id: Option<u64>) -> Result<v1::Rollout> {
+        by.require_write()?;
         let mut state = self.state();
         let aborted = state.store.write(Durability::Now, |db| {
             let named = find(db, id)?;

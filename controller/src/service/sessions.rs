@@ -1,7 +1,7 @@
 //! Connected hosts: what they are sent, and the questions they are asked.
 
 use std::collections::HashMap;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use belay_protocol::capability;
 use belay_protocol::v1::controller_message::Body as Down;
@@ -27,6 +27,7 @@ pub(super) struct Session {
     capabilities: Vec<String>,
     questions: HashMap<u64, oneshot::Sender<v1::Reply>>,
     told: Option<MachineState>,
+    renew_at: SystemTime,
     /// Until the host has reported its status on this stream, it may be overridden.
     pub reported: bool,
     pub sent: Option<u64>,
@@ -51,8 +52,14 @@ impl Service {
         hello: v1::Hello,
     ) -> Result<(SessionId, mpsc::Receiver<Result<Down>>)> {
         let mut state = self.state();
-        let machine =
-            state.seen(&host.id, |machine| machine.agent_version = Some(hello.version))?;
+        let renew_at = if hello.trust == self.authority().trust() {
+            host.half_life
+        } else {
+            SystemTime::UNIX_EPOCH
+        };
+        let machine = state.seen(&host.id, |machine| {
+            (machine.agent_version, machine.trust) = (Some(hello.version), hello.trust)
+        })?;
         let replaced = "a newer connection has this host's identity; was its state folder cloned?";
         state.hang_up(&host.id, Error::NotNow(replaced.into()));
 
@@ -64,6 +71,7 @@ impl Service {
             capabilities: hello.capabilities,
             questions: HashMap::new(),
             told: None,
+            renew_at,
             reported: false,
             sent: None,
         };
@@ -116,6 +124,7 @@ impl Service {
 
     /// Returns, once the host has agreed, the machine as it was.
     pub async fn reboot(&self, by: Operator, wanted: String) -> Result<v1::Machine> {
+        by.require_write()?;
         let machine = self
             .run(move |service| {
                 let state = service.state();
@@ -170,7 +179,13 @@ impl State {
         let Some(session) = self.sessions.get_mut(&machine.id) else { return };
         if session.told.replace(machine.state) != Some(machine.state) {
             let (version, state) = (env!("CARGO_PKG_VERSION").into(), machine.state.name());
-            self.send(&machine.id, Down::Welcome(v1::Welcome { version, state }));
+            let renew_in = session.renew_at.duration_since(SystemTime::now()).unwrap_or_default();
+            let (machine_id, renew_in_ms) =
+                (machine.id.clone(), renew_in.as_millis().try_into().ok());
+            self.send(
+                &machine.id,
+                Down::Welcome(v1::Welcome { version, state, machine_id, renew_in_ms }),
+            );
         }
         // The change is stored, so the operator's request has succeeded. The host tries again.
         if let Err(why) = self.deliver(machine) {

@@ -11,7 +11,7 @@ use tempfile::TempDir;
 use tokio::sync::mpsc;
 
 use super::*;
-use crate::pki::Claim;
+use crate::pki::{Claim, HOST_LIFETIME};
 use crate::spec::tests::{NIC, OTHER_NIC, edit, inventory};
 
 pub struct Fixture {
@@ -28,14 +28,15 @@ pub fn claim(pem: &str) -> Claim {
 impl Fixture {
     pub fn new() -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let service = Service::new(Store::open(&folder.path().join("db")).unwrap()).unwrap();
+        let service =
+            Service::new(Store::open(&folder.path().join("db")).unwrap(), HOST_LIFETIME).unwrap();
         let credentials = service.add_operator("admin").unwrap();
         let admin = service.operator(&claim(&credentials.certificate)).unwrap();
         Self { service, credentials, admin, folder }
     }
 
     pub fn token(&self) -> Token {
-        self.service.create_token(&self.admin, None).unwrap().token.parse().unwrap()
+        self.service.create_token(&self.admin, Default::default()).unwrap().token.parse().unwrap()
     }
 
     fn enrol(&self, secret: &str, key: &str) -> Result<v1::EnrolResponse> {
@@ -159,8 +160,9 @@ fn enrolling_again_with_one_key_is_one_machine_and_with_another_a_flagged_look_a
 #[test]
 fn an_unknown_or_expired_token_enrols_nobody() {
     let fixture = Fixture::new();
-    let expired = Token::digest("expired");
-    let add = |db: crate::store::Db| db.add_token(&expired, Timestamp::UNIX_EPOCH, "admin");
+    let expired =
+        crate::store::JoinToken { digest: Token::digest("expired"), ..Default::default() };
+    let add = |db: crate::store::Db| db.save_token(&expired);
     fixture.service.state().store.write(Durability::Soon, add).unwrap();
     for (secret, reason) in [("expired", "expired at 1970"), ("other", "does not know")] {
         let error = fixture.enrol(secret, &tls::generate_key().unwrap()).unwrap_err();
@@ -275,7 +277,9 @@ fn an_outcome_that_arrives_twice_and_after_a_restart_counts_once() {
     fixture.set(&host, json!({"addresses": ["192.0.2.11/24"]}));
     let outcome = host.outcome(2, Verdict::Applied);
 
-    host.service = Service::new(Store::open(&fixture.folder.path().join("db")).unwrap()).unwrap();
+    host.service =
+        Service::new(Store::open(&fixture.folder.path().join("db")).unwrap(), HOST_LIFETIME)
+            .unwrap();
     for _ in 0..2 {
         host.connect();
         assert_eq!(host.revision().unwrap().generation, 2);

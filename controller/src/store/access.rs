@@ -1,11 +1,34 @@
 //! Settings, tokens and keys.
 
 use jiff::Timestamp;
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 use super::{Db, Json};
 use crate::error::Result;
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct JoinToken {
+    /// Of the secret.
+    pub digest: String,
+    pub expires: Timestamp,
+    pub created_by: String,
+    pub uses: u32,
+    pub max_uses: Option<u32>,
+    pub revoked: bool,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Account {
+    pub key: String,
+    pub name: String,
+    pub read_only: bool,
+    pub created_by: String,
+    /// The digest of the CA bundle that it was last given.
+    pub trust: String,
+}
 
 impl Db<'_> {
     pub fn setting<T: DeserializeOwned>(self, name: &str) -> Result<Option<T>> {
@@ -16,26 +39,38 @@ impl Db<'_> {
         self.execute("REPLACE INTO settings VALUES (?, ?)", (name, Json(value)))
     }
 
-    pub fn add_token(self, digest: &str, expires: Timestamp, created_by: &str) -> Result<()> {
-        let row = (digest, expires.as_millisecond(), created_by);
-        self.execute("INSERT INTO tokens VALUES (?, ?, ?)", row)
+    pub fn save_token(self, token: &JoinToken) -> Result<()> {
+        let row = (&token.digest, token.expires.as_millisecond(), Json(token));
+        self.execute("REPLACE INTO tokens VALUES (?, ?, ?)", row)
     }
 
-    pub fn token_expiry(self, digest: &str) -> Result<Option<Timestamp>> {
-        let expires = self.one("SELECT expires FROM tokens WHERE digest = ?", [digest])?;
-        Ok(expires.and_then(|milliseconds| Timestamp::from_millisecond(milliseconds).ok()))
+    pub fn token(self, digest: &str) -> Result<Option<JoinToken>> {
+        self.one_json("SELECT record FROM tokens WHERE digest = ?", [digest])
+    }
+
+    pub fn tokens(self) -> Result<Vec<JoinToken>> {
+        self.all_json("SELECT record FROM tokens ORDER BY expires", [])
     }
 
     pub fn forget_tokens_expired_before(self, time: Timestamp) -> Result<()> {
         self.execute("DELETE FROM tokens WHERE expires < ?", [time.as_millisecond()])
     }
 
-    pub fn add_operator(self, key: &str, name: &str) -> Result<()> {
-        self.execute("INSERT INTO operators VALUES (?, ?)", [key, name])
+    pub fn save_account(self, account: &Account) -> Result<()> {
+        let row = (&account.key, &account.name, Json(account));
+        self.execute("REPLACE INTO operators VALUES (?, ?, ?)", row)
     }
 
-    pub fn operator_name(self, key: &str) -> Result<Option<String>> {
-        self.one("SELECT name FROM operators WHERE key = ?", [key])
+    pub fn account(self, key: &str) -> Result<Option<Account>> {
+        self.one_json("SELECT record FROM operators WHERE key = ?", [key])
+    }
+
+    pub fn accounts(self) -> Result<Vec<Account>> {
+        self.all_json("SELECT record FROM operators ORDER BY name", [])
+    }
+
+    pub fn delete_accounts(self, name: &str) -> Result<()> {
+        self.execute("DELETE FROM operators WHERE name = ?", [name])
     }
 
     pub fn revoke(self, key: &str, machine: &str, by: &str, time: Timestamp) -> Result<()> {

@@ -14,6 +14,8 @@ use crate::spec::{Labels, Spec};
 pub struct Machine {
     pub id: String,
     pub key: String,
+    /// The digest of the CA bundle that the host last said it has.
+    pub trust: String,
     pub state: MachineState,
     pub labels: Labels,
     pub enrolled_at: Timestamp,

@@ -1,6 +1,7 @@
 //! The controller's state, CA included, in one SQLite file. It holds no rules.
 
 mod access;
+mod backup;
 mod machines;
 mod revisions;
 mod rollouts;
@@ -15,6 +16,8 @@ use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, Params, ToSq
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub use self::access::{Account, JoinToken};
+pub use self::backup::backup;
 pub use self::machines::{Approval, Description, Machine};
 pub use self::revisions::{Content, Options, Received, Revision, Standing};
 use crate::error::Result;

@@ -9,13 +9,14 @@ CREATE TABLE tokens (
     digest TEXT PRIMARY KEY,
     -- Milliseconds since 1970.
     expires INTEGER NOT NULL,
-    created_by TEXT NOT NULL
+    record TEXT NOT NULL
 ) STRICT;
 
 -- A key is the SHA-256 of a public key, in hex.
 CREATE TABLE operators (
     key TEXT PRIMARY KEY,
-    name TEXT NOT NULL
+    name TEXT NOT NULL,
+    record TEXT NOT NULL
 ) STRICT;
 
 CREATE TABLE revoked_keys (

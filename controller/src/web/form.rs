@@ -211,6 +211,7 @@ impl Form {
         };
         let cleared = new.iter().filter(|(_, values)| values.is_empty());
         Ok(v1::Edit {
+            replace: None,
             name: one("name")?,
             role: one("role")?,
             labels: list("label"),

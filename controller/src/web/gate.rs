@@ -39,7 +39,7 @@ impl Viewer {
     }
 
     pub fn may_change(&self) -> bool {
-        true
+        self.0.operator.may_change()
     }
 
     /// What each form must send back. Another site can neither read it nor work it out.
@@ -48,8 +48,7 @@ impl Viewer {
     }
 
     pub fn require_changes(&self) -> Result<()> {
-        let refusal = || Error::Forbidden(format!("{} has read-only access", self.name()));
-        self.may_change().then_some(()).ok_or_else(refusal)
+        self.0.operator.require_write()
     }
 }
 

@@ -1,5 +1,6 @@
 //! A real controller with real agents.
 
+mod access;
 mod approval;
 mod enrolment;
 mod trials;
