@@ -12,7 +12,7 @@ use crate::control::{Failure, Reply, Report, Respond};
 use crate::plan::Object;
 use crate::reconcile::{ReconcileError, Survey, Task};
 use crate::settings;
-use crate::store::{Journal, Revision, Seen, Source, Staged, State};
+use crate::store::{Accepted, Journal, Revision, Seen, Source, Staged, State};
 use crate::transaction::{Action, Judge, Trial, probe};
 
 pub const DEFAULT_WINDOW: Duration = Duration::from_secs(60);
@@ -96,7 +96,7 @@ impl Case {
         }
         if self.at_boot && verdict != Verdict::Applied {
             state.staged = None;
-            state.accepted.pop_if(|last| last.hash == revision.hash);
+            state.accepted.pop_if(|last| last.revision.hash == revision.hash);
         }
         if !matches!(verdict, Verdict::UndoFailed | Verdict::Refused) {
             state.journal = None;
@@ -332,15 +332,18 @@ impl Engine {
         if !traceless {
             let enrolled = crate::uplink::is_enrolled(&self.paths);
             let stored = self.store.update(|state| {
-                if proposal.subject.is_documents() {
-                    state.owned.clone_from(&proposal.owned);
-                    state.macs.extend(self.survey.resolved.macs.clone());
-                    state.fallback.rescue &= self.survey.resolved.rescuing;
-                }
+                let replaces_undo = state.history.last().is_some_and(|it| it.verdict() == Verdict::UndoFailed);
                 if !repeat {
                     accept(state, &attempt, &self.boot_id, enrolled);
                 }
-                proposal.case().close(state, verdict, "");
+                if let Subject::Documents { found, .. } = &proposal.subject {
+                    state.owned.clone_from(&proposal.owned);
+                    found.objects().for_each(|object| _ = state.owned.objects.remove(&object));
+                    state.macs.extend(self.survey.resolved.macs.clone());
+                    state.fallback.rescue &= self.survey.resolved.rescuing;
+                }
+                let note = "it replaces an undo that could not finish; what that had yet to put back is given up";
+                proposal.case().close(state, verdict, if replaces_undo { note } else { "" });
             });
             if let Err(error) = stored {
                 return self.fail(attempt, Cause::Failure(error.to_string()));
@@ -414,10 +417,7 @@ fn accept(state: &mut State, attempt: &Attempt, boot_id: &str, enrolled: bool) {
         return;
     };
     state.documents.insert(revision.hash.clone(), text.clone());
-    if state.running != *running {
-        state.running.clone_from(running);
-        state.adopted.clone_from(&attempt.adopted);
-    }
+    state.running.clone_from(running);
     state.staged = report
         .reboot_required
         .then(|| Staged { revision: revision.clone(), boot_id: boot_id.into() });
@@ -427,8 +427,24 @@ fn accept(state: &mut State, attempt: &Attempt, boot_id: &str, enrolled: bool) {
     if *occasion == Occasion::Rollback {
         state.accepted.pop();
     }
-    state.accepted.pop_if(|last| last.hash == revision.hash);
-    state.accepted.push(revision.clone());
+    let found = state
+        .journal
+        .as_ref()
+        .map(|journal| journal.undo.found(&state.owned, &attempt.proposal.owned));
+    let accepted = Accepted {
+        revision: revision.clone(),
+        adopted: attempt.adopted.clone(),
+        found: found.unwrap_or_default(),
+    };
+    match state.accepted.pop_if(|last| last.revision.hash == revision.hash) {
+        // What counts is what a revision found when it was first applied.
+        Some(first)
+            if *occasion == Occasion::Rollback || first.revision.mode != v1::Mode::Staged =>
+        {
+            state.accepted.push(Accepted { revision: accepted.revision, ..first });
+        }
+        _ => state.accepted.push(accepted),
+    }
     if *occasion != Occasion::Boot {
         state.overridden = enrolled && revision.source == Source::Local;
     }

@@ -4,7 +4,7 @@ use belay_protocol::v1::Mode;
 
 use super::declaration::links_here;
 use super::proposal::{Occasion, Proposal};
-use super::{Engine, running};
+use super::{Activity, Engine, running};
 use crate::control::{Documents, Failure, Guard, Options, Reply, Request, Respond};
 use crate::network::Step;
 use crate::plan::Write;
@@ -149,11 +149,21 @@ impl Engine {
                 Some(respond),
             );
         }
+        if let Activity::Undoing(undoing) = &self.activity {
+            let why = undoing
+                .error()
+                .map(|why| format!(", but that cannot finish: {why}"))
+                .unwrap_or_default();
+            return respond(Reply::Failure(Failure::of(format!(
+                "the last change is being undone already{why}"
+            ))));
+        }
         let previous = self.usable().and_then(|()| match &self.store.accepted[..] {
             [.., previous, latest] => {
                 // What was applied at once is taken back at once.
-                options.mode = options.mode.or((latest.mode == Mode::Now).then_some(Mode::Now));
-                running::documents(&self.store, &previous.hash)
+                options.mode =
+                    options.mode.or((latest.revision.mode == Mode::Now).then_some(Mode::Now));
+                running::documents(&self.store, &previous.revision.hash)
             }
             _ => Err(Failure::of(
                 "no change is on trial, and there is no earlier revision to return to",

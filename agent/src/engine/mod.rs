@@ -34,7 +34,7 @@ use self::attempt::Attempt;
 use self::repair::Repairs;
 use self::services::Services;
 use self::undo::Undoing;
-use crate::control::{Failure, Request, Respond};
+use crate::control::{Failure, Reply, Request, Respond};
 use crate::dhcp::Leases;
 use crate::paths::Paths;
 use crate::reconcile::{Reconciler, Survey};
@@ -136,10 +136,17 @@ impl Engine {
             Ok(leases) => self.leases = leases,
             Err(error) => self.fault = self.fault.or(Some(error.to_string())),
         }
-        if self.lock.is_some() {
+        let interrupted = self.lock.is_some() && self.store.journal.is_some();
+        if interrupted {
             self.recover();
         }
-        self.request(request, respond);
+        match (&request, self.store.history.last()) {
+            // It was meant for the change that has just been undone, not for the one before.
+            (Request::Rollback(_), Some(outcome)) if interrupted => {
+                respond(Reply::Ended(outcome.clone()))
+            }
+            _ => self.request(request, respond),
+        }
         self.run_while(|engine| match engine.activity {
             Activity::Idle => false,
             Activity::Trying(_) => true,

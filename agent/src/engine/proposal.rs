@@ -7,7 +7,7 @@ use belay_documents::model::Family;
 use belay_documents::{Change, Config, Input};
 use belay_protocol::v1::{self, Class, Mode};
 
-use super::{Engine, running};
+use super::{Activity, Engine, running};
 use crate::control::{Documents, Failure};
 use crate::dhcp::Leases;
 use crate::network::{Device, LinkChange, LinkId, Step};
@@ -47,6 +47,7 @@ pub enum Subject {
         text: Arc<str>,
         effective: Box<Config>,
         running: Running,
+        found: Desired,
     },
     /// The `network:` dialect, with the boot files to write after the commit.
     Declarations {
@@ -67,9 +68,13 @@ impl Subject {
         fallback: &'a Fallback,
     ) -> Goal<'a> {
         match self {
-            Self::Documents { effective, .. } => {
-                Goal::Documents(Intent { config: effective, leases, macs, fallback })
-            }
+            Self::Documents { effective, found, .. } => Goal::Documents(Intent {
+                config: effective,
+                leases,
+                macs,
+                fallback,
+                found: Some(found),
+            }),
             Self::Declarations { desired, .. } => Goal::State(desired),
         }
     }
@@ -122,6 +127,13 @@ impl Engine {
         let staged = occasion != Occasion::Boot
             && revision.mode == Mode::Staged
             && changes.iter().any(takes_effect);
+        if staged
+            && matches!(&self.activity, Activity::Undoing(undoing) if undoing.error().is_some())
+        {
+            return Err(Failure::of(
+                "an undo cannot finish, and a staged revision cannot replace it; leave out --mode staged",
+            ));
+        }
         let mut held = comparison.held;
         if staged {
             hold_all(&mut changes);
@@ -165,13 +177,23 @@ impl Engine {
             owned.absorb(&journal.undo.added);
             report.warnings.push("an earlier change is neither confirmed nor undone; this plan starts from where it stands".into());
         }
-        if occasion == Occasion::Rollback && !report.reboot_required {
-            self.store.adopted.iter().for_each(|object| _ = owned.objects.remove(object));
+        let undone = self
+            .store
+            .accepted
+            .last()
+            .filter(|_| occasion == Occasion::Rollback && !report.reboot_required);
+        undone
+            .iter()
+            .flat_map(|it| &it.adopted)
+            .for_each(|object| _ = owned.objects.remove(object));
+        let found = undone.map(|it| it.found.clone()).unwrap_or_default();
+        if undone.is_none() {
+            explain_kept_settings(&mut report.changes);
         }
         if occasion == Occasion::Release {
             owned.objects.clear();
         }
-        let subject = Subject::Documents { text, effective: Box::new(effective), running };
+        let subject = Subject::Documents { text, effective: Box::new(effective), running, found };
         let mut proposal = Proposal {
             revision,
             occasion,
@@ -201,7 +223,8 @@ impl Engine {
             survey = self.reconciler.survey(goal, &proposal.owned, PREVIEW)?;
         }
         let host = &survey.snapshot;
-        let running = Goal::Documents(Intent { config: &self.running, leases, macs, fallback });
+        let running =
+            Goal::Documents(Intent { config: &self.running, leases, macs, fallback, found: None });
         let before = self.reconciler.resolve(running, host, &self.store.owned, PREVIEW);
         let is_managed = |desired: &Desired, id: &LinkId| {
             desired.links.get(id).is_some_and(|link| link.up.is_some())
@@ -251,6 +274,18 @@ impl Engine {
 /// Whether a change does anything on the host, now or at the next boot.
 pub fn takes_effect(change: &v1::Change) -> bool {
     matches!(change.class(), Class::Live | Class::RebootRequired)
+}
+
+/// A document that stops giving a link setting leaves it as it is.
+fn explain_kept_settings(changes: &mut [v1::Change]) {
+    let is_setting = |path: &str| [".mtu", ".multicast"].iter().any(|field| path.ends_with(field));
+    for change in
+        changes.iter_mut().filter(|it| it.action() == v1::Action::Remove && is_setting(&it.path))
+    {
+        change.reason.get_or_insert_with(|| {
+            "a link that stays keeps this setting; give the value you want".into()
+        });
+    }
 }
 
 pub fn hold_all(changes: &mut [v1::Change]) {

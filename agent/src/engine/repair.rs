@@ -113,6 +113,7 @@ impl Engine {
             leases: &self.leases,
             macs: &self.store.macs,
             fallback: &self.store.fallback,
+            found: None,
         });
         self.reconciler.survey(goal, &self.store.owned, Task::Repair { leave: &[] })
     }
@@ -148,6 +149,7 @@ impl Engine {
             leases: &self.leases,
             macs: &macs,
             fallback,
+            found: None,
         });
         // The configuration is confirmed, so a disk that cannot take the record must not keep it from the kernel.
         let mut record = |owned: &Owned| {

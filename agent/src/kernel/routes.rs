@@ -143,6 +143,8 @@ fn decode(
         mtu: attributes.nested(libc::RTA_METRICS)?.u32(RTAX_MTU)?,
         onlink: false,
         protocol: header.protocol,
+        tuning: tuning(attributes)?,
+        ahead: false,
     };
     let Some(mut hops) = attributes.get(libc::RTA_MULTIPATH) else {
         let index = attributes.u32(libc::RTA_OIF)?.filter(|_| header.kind != libc::RTN_BLACKHOLE);
@@ -169,11 +171,10 @@ fn kind(header: Header, attributes: Attributes<'_>) -> Result<RouteKind, KernelE
     let says_more = header.tos != 0
         || header.source_length != 0
         || expires.is_some_and(|time| time != 0)
-        || attributes.nested(libc::RTA_METRICS)?.any(|(metric, _)| metric != RTAX_MTU)
-        || { attributes }.any(|(kind, value)| match kind {
-            RTA_NH_ID | libc::RTA_FLOW => true,
+        || { attributes }.any(|(kind, _)| match kind {
+            RTA_NH_ID => true,
             libc::RTA_MULTIPATH => header.family == INET,
-            libc::RTA_PREF => value != [0],
+
             _ => false,
         });
     Ok(match header.kind {
@@ -181,6 +182,18 @@ fn kind(header: Header, attributes: Attributes<'_>) -> Result<RouteKind, KernelE
         libc::RTN_BLACKHOLE if !says_more => RouteKind::Blackhole,
         _ => RouteKind::Other,
     })
+}
+
+fn tuning(attributes: Attributes<'_>) -> Result<Vec<(u16, Vec<u8>)>, KernelError> {
+    let more_than_an_mtu =
+        attributes.nested(libc::RTA_METRICS)?.any(|(metric, _)| metric != RTAX_MTU);
+    let tuning = attributes.filter(|&(kind, value)| match kind {
+        libc::RTA_METRICS => more_than_an_mtu,
+        libc::RTA_FLOW => true,
+        libc::RTA_PREF => value != [0],
+        _ => false,
+    });
+    Ok(tuning.map(|(kind, value)| (kind, value.to_vec())).collect())
 }
 
 fn take_hop<'a>(hops: &mut &'a [u8]) -> Result<Hop<'a>, KernelError> {
@@ -214,9 +227,14 @@ pub fn gateway(attributes: Attributes<'_>) -> Result<Option<IpAddr>, KernelError
 }
 
 pub fn add(route: &Route, indexes: &Indexes) -> Result<Request, KernelError> {
-    let flags = (libc::NLM_F_CREATE | libc::NLM_F_APPEND) as u16;
+    let flags = (libc::NLM_F_CREATE | if route.ahead { 0 } else { libc::NLM_F_APPEND }) as u16;
     let request = header(route).request(libc::RTM_NEWROUTE, flags);
-    Ok(describe(request, route, indexes)?.tolerating(&[Errno::EEXIST]))
+    // Of two attributes of a kind the kernel takes the last, so these metrics stand in for the plain MTU.
+    let tuned =
+        route.tuning.iter().fold(describe(request, route, indexes)?, |request, (kind, value)| {
+            request.bytes(*kind, value)
+        });
+    Ok(tuned.tolerating(&[Errno::EEXIST]))
 }
 
 pub fn delete(route: &Route, indexes: &Indexes) -> Result<Request, KernelError> {

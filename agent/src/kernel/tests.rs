@@ -78,7 +78,7 @@ fn route(destination: &str, gateway: &str) -> Route {
         link: Some(nic()),
         gateway: gateway.parse().ok(),
     };
-    Route { key, source: None, mtu: None, onlink: false, protocol: BELAY }
+    Route::new(key, None, None)
 }
 
 #[track_caller]

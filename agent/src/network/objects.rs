@@ -73,6 +73,12 @@ pub struct Route {
     pub mtu: Option<u32>,
     pub onlink: bool,
     pub protocol: u8,
+    /// Netlink attributes that no document can set, such as `initcwnd`. They are kept to put the route back whole.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tuning: Vec<(u16, Vec<u8>)>,
+    /// Add it ahead of IPv4 routes with the same destination and metric, and not behind them.
+    #[serde(skip)]
+    pub ahead: bool,
 }
 
 const IFA_F_NODAD: u32 = 0x02;
@@ -128,6 +134,19 @@ impl Address {
 }
 
 impl Route {
+    /// A route of Belay's own.
+    pub fn new(key: RouteKey, source: Option<IpAddr>, mtu: Option<u32>) -> Self {
+        Self {
+            key,
+            source,
+            mtu,
+            onlink: false,
+            protocol: protocol::BELAY,
+            tuning: Vec::new(),
+            ahead: false,
+        }
+    }
+
     pub fn same_attributes(&self, other: &Self) -> bool {
         self.source == other.source && self.mtu == other.mtu
     }

@@ -20,7 +20,7 @@ pub enum Step {
     /// Changes the metric or lifetime of an address in place.
     UpdateAddress(Address),
     DeleteAddress(Address),
-    /// Goes behind any route with the same destination and metric; it never replaces one.
+    /// Never replaces a route with the same destination and metric.
     AddRoute(Route),
     /// Matches on every field, the protocol too, so that it cannot hit another program's route.
     DeleteRoute(Route),

@@ -17,6 +17,7 @@ use crate::network::{
 
 const IPV6_MIN_MTU: u32 = 1280;
 const ETHERNET_MTU: u32 = 1500;
+const FOR_GOOD: &str = " (an undo does not put this back)";
 
 /// Routes that a step makes the kernel drop.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -322,6 +323,12 @@ impl<'a> Forecast<'a> {
         };
         let old = std::mem::replace(&mut link.facts.mtu, mtu);
         if mtu < IPV6_MIN_MTU {
+            if old >= IPV6_MIN_MTU {
+                self.side_effects.push(format!(
+                    "resets the IPv6 sysctls of {}{FOR_GOOD}",
+                    Words(self.before).link(id)
+                ));
+            }
             self.flush_ipv6(id);
         } else if old != mtu {
             self.move_ipv6_route_mtus(id, old, mtu);
@@ -386,6 +393,20 @@ impl<'a> Forecast<'a> {
 
     fn delete_address(&mut self, address: &Address) {
         self.journal_address(address);
+        let subnet = (&address.key.link, address.key.address.trunc());
+        let mut in_subnet =
+            self.addresses.iter().filter(|it| (&it.key.link, it.key.address.trunc()) == subnet);
+        if let (Some(primary), Some(heir)) = (in_subnet.next(), in_subnet.next().cloned())
+            && primary.key == address.key
+            && subnet.1.addr().is_ipv4()
+        {
+            self.tell(&Object::Address(heir.key.clone()), |words| {
+                format!(
+                    "makes {} the primary one, which traffic then leaves from",
+                    words.address(&heir)
+                )
+            });
+        }
         self.remove_addresses(|other| other.key == address.key);
         self.flush_routes_that_need(address);
     }
@@ -436,7 +457,8 @@ impl<'a> Forecast<'a> {
             self.routes.values_mut().flat_map(|same| same.extract_if(.., taken)).collect();
         for route in gone {
             self.tell(&Object::Route(route.key.clone()), |words| {
-                format!("{verb} {}", words.route(&route))
+                let lasting = if route.key.kind == RouteKind::Other { FOR_GOOD } else { "" };
+                format!("{verb} {}{lasting}", words.route(&route))
             });
             if keeps_routes {
                 self.routes
@@ -451,8 +473,10 @@ impl<'a> Forecast<'a> {
         }
         for (group, count) in &self.before.other_routes {
             if flush.takes(group) && !self.flushes.iter().any(|earlier| earlier.takes(group)) {
-                self.side_effects
-                    .push(format!("{verb} {}", Words(self.before).route_group(group, *count)));
+                self.side_effects.push(format!(
+                    "{verb} {}{FOR_GOOD}",
+                    Words(self.before).route_group(group, *count)
+                ));
             }
         }
         self.flushes.insert(flush);

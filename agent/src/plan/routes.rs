@@ -1,12 +1,12 @@
 //! Plans routes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use ipnet::IpNet;
 
 use super::{Object, Planner, Words};
-use crate::network::{LinkId, Route, Step};
+use crate::network::{LinkId, Route, RouteKey, Step};
 
 impl Planner<'_> {
     pub(super) fn add_routes<'w>(&mut self, wanted: impl Iterator<Item = &'w Route>) {
@@ -15,6 +15,10 @@ impl Planner<'_> {
             wanted.partition(|route| route.key.gateway.is_none());
         let neighbourhoods = self.neighbourhoods(&direct);
         let mut is_neighbour = BTreeMap::new();
+        // A new gateway takes the old one's place, or another program's route with that metric would get the traffic.
+        let place = |key: &RouteKey| (key.table, key.destination, key.metric);
+        let replaced: BTreeSet<_> =
+            self.stale_routes().iter().map(|route| place(&route.key)).collect();
         for route in direct.into_iter().chain(through_gateway) {
             if let Some(link) = route.key.link.as_ref().filter(|link| !self.stays_up(link)) {
                 if self.kernel.links.contains_key(link) {
@@ -36,7 +40,10 @@ impl Planner<'_> {
             let by_rules = route.key.table != belay_documents::model::MAIN_TABLE
                 && route.key.destination.addr().is_ipv6()
                 && route.key.gateway.is_some();
+            let ahead = replaced.contains(&place(&route.key))
+                && !self.kernel.routes.contains_key(&route.key);
             self.add_route(Route {
+                ahead,
                 onlink: route.onlink || off_subnet || by_rules,
                 ..route.clone()
             });
@@ -83,12 +90,16 @@ impl Planner<'_> {
         }
     }
 
-    pub(super) fn remove_stale_routes(&mut self) {
+    fn stale_routes(&self) -> Vec<Route> {
         let stale = |route: &Route| {
             let protocol = self.stale(&Object::Route(route.key.clone()), route.protocol)?;
             Some(Route { protocol, ..route.clone() })
         };
-        let stale: Vec<Route> = self.kernel.routes.values().flatten().filter_map(stale).collect();
+        self.kernel.routes.values().flatten().filter_map(stale).collect()
+    }
+
+    pub(super) fn remove_stale_routes(&mut self) {
+        let stale = self.stale_routes();
         if !stale.is_empty() && self.may_remove() {
             stale.into_iter().for_each(|route| self.kernel.push(Step::DeleteRoute(route)));
         }

@@ -48,7 +48,7 @@ fn default_via(gateway: &str) -> Route {
         link: Some(eth0()),
         gateway,
     };
-    Route { key, source: None, mtu: None, onlink: false, protocol: protocol::BELAY }
+    Route::new(key, None, None)
 }
 
 fn host(addresses: &[Address], routes: &[Route]) -> Snapshot {
@@ -118,6 +118,10 @@ fn the_rest_of_a_subnet_is_promoted_when_its_primary_goes() {
         ]
     );
     assert_eq!(plan.undo.restore.links[&eth0()].promote_secondaries, Some(false));
+    assert!(
+        plan.steps[1].side_effects[0]
+            .starts_with("makes address 192.0.2.50/24 on eth0 the primary")
+    );
 }
 
 #[test]
@@ -161,7 +165,7 @@ fn what_a_link_takes_down_with_it_is_named_and_only_the_static_part_is_journalle
         plan.steps[0].side_effects,
         [
             "removes route default via 192.0.2.1 dev eth0 metric 1024",
-            "removes 900000 IPv4 routes of protocol bgp dev eth0",
+            "removes 900000 IPv4 routes of protocol bgp dev eth0 (an undo does not put this back)",
             "removes address 2001:db8::50/64 on eth0",
         ]
     );

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Desired, Object, Owned};
+use super::{Desired, DesiredLink, Object, Owned};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Undo {
@@ -41,6 +41,31 @@ impl Undo {
             }
         }
         self.added.absorb(&later.added);
+    }
+
+    /// The part that outlasts the commit: prior values that no earlier revision's documents would bring back.
+    pub fn found(&self, owned_before: &Owned, owned_after: &Owned) -> Desired {
+        let adopted = |object| !owned_before.has(&object) && owned_after.has(&object);
+        let Desired { links, addresses, routes, .. } = &self.restore;
+        let settings = |link: &DesiredLink| DesiredLink {
+            mtu: link.mtu,
+            multicast: link.multicast,
+            ..DesiredLink::default()
+        };
+        // A lease is its manager's to get again.
+        let addresses = addresses
+            .iter()
+            .filter(|it| it.lifetime.is_none() && adopted(Object::Address(it.key.clone())));
+        Desired {
+            links: links.iter().map(|(id, link)| (id.clone(), settings(link))).collect(),
+            addresses: addresses.cloned().collect(),
+            routes: routes
+                .iter()
+                .filter(|it| adopted(Object::Route(it.key.clone())))
+                .cloned()
+                .collect(),
+            ..Desired::default()
+        }
     }
 
     /// What the undo may remove. An object that Belay owned before, and only repaired meanwhile, stays.

@@ -38,6 +38,8 @@ pub struct Intent<'a> {
     pub leases: &'a Leases,
     pub macs: &'a Macs,
     pub fallback: &'a Fallback,
+    /// In a rollback, what to put back where the documents say nothing.
+    pub found: Option<&'a Desired>,
 }
 
 /// `taken` are the NICs that other programs configure.
@@ -49,7 +51,7 @@ pub fn resolve(
     taken: &BTreeSet<LinkId>,
     on_trial: bool,
 ) -> Resolved {
-    let Intent { config, leases, macs, fallback } = intent;
+    let Intent { config, leases, macs, fallback, found } = intent;
     let mut network = config.network(&host.facts());
     let claims_a_fix = on_trial && network.waiting.is_empty() && !network.links.is_empty();
     let rescuing = fallback.rescue && !claims_a_fix;
@@ -66,6 +68,13 @@ pub fn resolve(
     let mut out = resolver.out;
     out.desired.rules.extend(network.rules.iter().map(|rule| (rule.clone(), protocol::BELAY)));
     out.desired.routes.extend(network.blackholes.iter().map(blackhole));
+    if let Some(found) = found {
+        for (id, link) in found.links.iter().filter(|(id, _)| host.link(id).is_some()) {
+            out.desired.links.entry(id.clone()).or_default().fill(link.clone());
+        }
+        out.desired.addresses.extend(found.addresses.iter().cloned());
+        out.desired.routes.extend(found.routes.iter().cloned());
+    }
     // A document's address or route comes before a lease's, and so wins.
     dedup_by_key(&mut out.desired.addresses, |address| address.key.clone());
     dedup_by_key(&mut out.desired.routes, |route| route.key.clone());
@@ -260,7 +269,7 @@ fn route(link: &LinkId, route: &model::Route) -> Route {
         link: Some(link.clone()),
         gateway,
     };
-    Route { key, source, mtu, onlink: false, protocol: protocol::BELAY }
+    Route::new(key, source, mtu)
 }
 
 fn blackhole(&model::Blackhole { destination, metric }: &model::Blackhole) -> Route {
@@ -272,7 +281,7 @@ fn blackhole(&model::Blackhole { destination, metric }: &model::Blackhole) -> Ro
         link: None,
         gateway: None,
     };
-    Route { key, source: None, mtu: None, onlink: false, protocol: protocol::BELAY }
+    Route::new(key, None, None)
 }
 
 fn dedup_by_key<T, K: Ord>(items: &mut Vec<T>, key: impl Fn(&T) -> K) {

@@ -8,7 +8,7 @@ mod state;
 use std::path::PathBuf;
 
 pub use lock::{Lock, LockError};
-pub use state::{Journal, Revision, Running, Seen, Source, Staged, State};
+pub use state::{Accepted, Journal, Revision, Running, Seen, Source, Staged, State};
 
 use self::file::StoreError;
 use crate::fault;

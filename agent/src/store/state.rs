@@ -8,7 +8,7 @@ use belay_protocol::v1;
 use serde::{Deserialize, Serialize};
 
 use super::file::Stored;
-use crate::plan::{Object, Owned, Undo};
+use crate::plan::{Desired, Object, Owned, Undo};
 use crate::resolve::{Fallback, Macs};
 
 const MAX_HISTORY: usize = 100;
@@ -24,10 +24,9 @@ pub struct State {
     pub confirmed: Option<Revision>,
     pub staged: Option<Staged>,
     /// The latest revisions that were confirmed or staged, oldest first. A rollback steps back through them.
-    pub accepted: Vec<Revision>,
+    pub accepted: Vec<Accepted>,
     pub owned: Owned,
-    /// What the running revision found in place. Rolling it back leaves these alone.
-    pub adopted: Vec<Object>,
+
     pub macs: Macs,
     pub fallback: Fallback,
     pub journal: Option<Journal>,
@@ -63,6 +62,16 @@ pub struct Revision {
     pub confirm_within: Option<Duration>,
     pub hold: Option<Duration>,
     pub secrets: Vec<String>,
+}
+
+/// A revision, with what a rollback from it needs beyond the documents before it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Accepted {
+    pub revision: Revision,
+    /// What it found in place. A rollback leaves these alone.
+    pub adopted: Vec<Object>,
+    /// The link settings that it changed, and what it adopted and then changed, as they were.
+    pub found: Desired,
 }
 
 /// The effective configuration: one revision, but for the items whose changes are held.
@@ -119,6 +128,7 @@ impl State {
         let staged = self.staged.iter().map(|staged| &staged.revision);
         self.accepted
             .iter()
+            .map(|it| &it.revision)
             .chain(&self.running.revision)
             .chain(staged)
             .chain(self.journal.iter().map(|it| &it.revision))

@@ -136,3 +136,46 @@ fn what_router_advertisements_configure_stays_and_is_not_drift() {
         assert_eq!(host.status()["drift"], json!([]));
     }
 }
+
+#[test]
+fn an_undo_puts_a_tuned_route_back_whole() {
+    let (host, _router) = site();
+    host.apply(&link("eth0", &["192.0.2.10/24"], json!({}))).ok();
+    host.ip("route add default via 192.0.2.1 src 192.0.2.10 initcwnd 20 mtu lock 1400 realm 7");
+    let before = host.ip("route show default");
+    host.apply(&link("eth0", &["192.0.2.11/24"], json!({})))
+        .args("--confirm-within 100ms")
+        .run()
+        .exited(1);
+    assert_eq!(host.ip("route show default"), before);
+}
+
+#[test]
+fn a_new_gateway_and_its_undo_stay_ahead_of_a_foreign_route_with_the_same_metric() {
+    let (host, _router) = site();
+    let _daemon = host.daemon();
+    host.apply(&uplink("192.0.2.10/24")).ok();
+    host.ip("route append default via 192.0.2.254 proto dhcp metric 1024");
+    let gateway = || host.ip_json("route show default")[0]["gateway"].clone();
+    let moved = link("eth0", &["192.0.2.10/24"], json!({"routes": [{"gateway": "192.0.2.2"}]}));
+    host.apply(&moved).args("--confirm-within 1h").ok();
+    assert_eq!(gateway(), "192.0.2.2");
+    host.belay("rollback").ok();
+    assert_eq!(gateway(), "192.0.2.1");
+}
+
+#[test]
+fn rollbacks_leave_what_was_adopted_as_it_was_found_and_put_the_mtu_back() {
+    let (host, _router) = site();
+    host.apply(&link("eth0", &["192.0.2.10/24"], json!({}))).ok();
+    host.sh("ip address add 198.51.100.5/24 dev eth0; ip route add default via 192.0.2.1 proto static metric 1024");
+    let before = host.state();
+    let fields = json!({"mtu": 1450, "routes": [{"gateway": "192.0.2.1", "mtu": 1400}]});
+    let adopting = link("eth0", &["192.0.2.10/24", "198.51.100.5/24"], fields);
+    host.apply(&adopting).ok();
+    host.apply(&(adopting + &belay_tests::documents::resolver("192.0.2.53"))).ok();
+    host.belay("rollback").ok();
+    host.belay("rollback").ok();
+    assert_eq!(host.state(), before);
+    assert_eq!(host.apply(&link("eth0", &["192.0.2.10/24"], json!({}))).json()["changed"], false);
+}

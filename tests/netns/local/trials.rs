@@ -145,3 +145,15 @@ fn a_second_writer_is_turned_away_during_a_trial() {
     first.wait().exited(1);
     assert_eq!(host.addresses("eth0"), [OLD]);
 }
+
+#[test]
+fn a_rollback_that_finds_an_interrupted_trial_goes_no_further_back() {
+    let (host, _router) = site();
+    host.apply(&uplink("192.0.2.9/24")).ok();
+    host.apply(&uplink(OLD)).ok();
+    let mut daemon = host.daemon();
+    host.apply(&uplink(NEW)).args("--confirm-within 1h").ok();
+    daemon.kill();
+    assert_eq!(host.belay("rollback -o json").json()["verdict"], "rolled-back");
+    assert_eq!(host.addresses("eth0"), [OLD]);
+}
