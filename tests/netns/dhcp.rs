@@ -235,29 +235,62 @@ fn an_address_that_a_neighbour_uses_is_declined() {
     squatter.ip(&format!("address add {LEASED} dev eth0"));
     eventually("the neighbour answers", || lab.switch.reaches("192.0.2.100"));
     let server = lab.switch.dnsmasq(ONE_ADDRESS);
-    let _apply = lab.host.belay("apply -").stdin(dhcp("")).spawn();
+    lab.apply(&dhcp(""));
     server.wait_for_log("DHCPDECLINE(br0) 192.0.2.100");
     assert_eq!(lab.host.addresses("eth0"), [""; 0]);
+}
+
+/// A server for the replies that dnsmasq will not send.
+struct OddServer(UdpSocket);
+
+impl OddServer {
+    fn new(switch: &Host) -> Self {
+        let socket = switch.inside(|| UdpSocket::bind("0.0.0.0:67").unwrap());
+        socket.set_broadcast(true).unwrap();
+        socket.set_nonblocking(true).unwrap();
+        Self(socket)
+    }
+
+    /// Answers a waiting query, if there is one, with 192.0.2.100 and these options.
+    fn answer(&self, options: &[u8]) -> bool {
+        let mut message = [0; 1500];
+        let Ok(length) = self.0.recv(&mut message) else { return false };
+        let is_discover = message[240..length].windows(3).any(|option| option == [53, 1, 1]);
+        message[0] = 2;
+        message[16..20].copy_from_slice(&[192, 0, 2, 100]);
+        let offer_or_ack = [53, 1, if is_discover { 2 } else { 5 }, 54, 4, 192, 0, 2, 1];
+        let reply = [&message[..240], &offer_or_ack, options].concat();
+        self.0.send_to(&reply, "192.0.2.255:68").unwrap();
+        true
+    }
 }
 
 #[test]
 fn a_cut_off_reply_is_dropped_and_counted() {
     let lab = Lab::new();
-    let socket = lab.switch.inside(|| UdpSocket::bind("0.0.0.0:67").unwrap());
-    socket.set_broadcast(true).unwrap();
-    socket.set_nonblocking(true).unwrap();
-    let _apply = lab.host.belay("apply -").stdin(dhcp("")).spawn();
-    let mut message = [0; 1500];
-    eventually("the client asks", || socket.recv(&mut message).is_ok());
-    message[0] = 2;
-    message[16..20].copy_from_slice(&[192, 0, 2, 66]);
-    let offer = [53, 1, 2, 54, 4, 192, 0, 2, 1, 51, 4, 0, 0, 9, 0, 121, 200, 24, 10];
-    socket.send_to(&[&message[..240], &offer].concat(), "192.0.2.255:68").unwrap();
+    let server = OddServer::new(&lab.switch);
+    lab.apply(&dhcp(""));
+    eventually("the client asks", || server.answer(&[51, 4, 0, 0, 9, 0, 121, 200, 24, 10]));
     eventually("the reply is counted", || lab.client()["malformedReplies"] == 1);
+    assert_eq!(lab.client()["state"], "selecting");
 
-    drop(socket);
+    drop(server);
     let _server = lab.switch.dnsmasq(ONE_ADDRESS);
     lab.wait_for_addresses(&[LEASED]);
+}
+
+#[test]
+fn all_that_a_lease_brought_goes_when_it_ends() {
+    let lab = Lab::new();
+    let server = OddServer::new(&lab.switch);
+    lab.apply(&dhcp(""));
+    let five_seconds_router_dns = [51, 4, 0, 0, 0, 5, 3, 4, 192, 0, 2, 1, 6, 4, 192, 0, 2, 53];
+    eventually("the lease is in use", || {
+        while server.answer(&five_seconds_router_dns) {}
+        lab.resolv_conf().contains("192.0.2.53") && lab.routes().len() == 2
+    });
+    lab.wait_for_addresses(&[]);
+    eventually("the rest is gone", || lab.routes().is_empty() && lab.resolv_conf().is_empty());
 }
 
 #[test]

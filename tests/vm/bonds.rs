@@ -95,7 +95,8 @@ fn move_to_the_bond(guest: &Guest, reboot: bool) {
         host.reboot();
         daemon = host.daemon();
     } else {
-        set(101, "--mode now --confirm-within 10s").run().exited(1);
+        // The old state gets as long again, and the far bond takes some 10 s to give up on LACP.
+        set(101, "--mode now --confirm-within 30s").run().exited(1);
         assert_eq!(host.addresses("eth0"), ["192.0.2.100/24"]);
         assert_eq!(host.link("eth0")["address"], guest::mac(1));
         assert!(!host.ip("link show").contains("bond0"));
