@@ -228,6 +228,11 @@ impl<'a> Planner<'a> {
         let idle = from.mode != to.mode || NEEDS_IDLE_BOND.iter().any(differs);
         let members = if idle { self.kernel.members(id) } else { Vec::new() };
         let stops = idle && self.kernel.links.get(id).is_some_and(|bond| bond.up);
+        let state = self.kernel.links.get(id).and_then(|link| link.bond.as_ref());
+        if from.mode != to.mode && state.is_some_and(|state| state.primary.is_some()) {
+            // The new mode may have no primary, and then refuses even to clear one.
+            self.kernel.change(id, LinkChange::BondPrimary(None));
+        }
         members.iter().for_each(|member| self.kernel.change(member, LinkChange::Master(None)));
         if stops {
             self.kernel.change(id, LinkChange::Up(false));
