@@ -14,7 +14,7 @@ use belay_protocol::tls::{ClientTls, TlsError};
 use belay_protocol::token::{BadToken, Token};
 use belay_protocol::v1::{self, agent_client::AgentClient};
 use tokio::sync::{Notify, oneshot, watch};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::timeout;
 
 use self::identity::Identity;
 use self::supervisor::Supervisor;
@@ -22,6 +22,8 @@ use crate::paths::Paths;
 use crate::store::file::StoreError;
 
 const CHECK_PATIENCE: Duration = Duration::from_secs(3);
+/// Once connected. A controller that is merely busy must not get a good change undone.
+const ANSWER_PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub struct Settings {
@@ -206,12 +208,11 @@ fn choose_urls(given: &[String], identity: &Identity) -> Result<Vec<ControllerUr
 }
 
 async fn check(urls: &[ControllerUrl], tls: Option<ClientTls>) -> Result<(), String> {
-    let deadline = Instant::now() + CHECK_PATIENCE;
     let tls = tls.ok_or("this host is not enrolled")?;
     let connection = dial::connect(urls, &tls, CHECK_PATIENCE).await;
     let connection = connection.map_err(|error| error.to_string())?;
     let mut client = AgentClient::new(connection.channel);
-    match timeout_at(deadline, client.check(v1::CheckRequest {})).await {
+    match timeout(ANSWER_PATIENCE, client.check(v1::CheckRequest {})).await {
         Ok(answer) => answer.map(drop).map_err(|status| dial::explain(&status)),
         Err(_) => Err(format!("{} took the connection but did not answer", connection.peer)),
     }
