@@ -77,18 +77,20 @@ fn move_to_the_bond(guest: &Guest, reboot: bool) {
     daemon = host.start_daemon(host.belay(&run));
     eventually("the agent is connected", || host.status()["controller"]["connected"] == true);
     let id = host.status()["controller"]["machineId"].as_str().unwrap().to_owned();
-    controller.ctl(&format!("machine approve {id} --yes --mode now --nic {}", guest::mac(1))).ok();
+    controller
+        .ctl(&format!("machine approve {id} --yes --hold 100ms --mode now --nic {}", guest::mac(1)))
+        .ok();
     assert_eq!(host.addresses("eth0"), ["192.0.2.100/24"]);
 
     let set = |vlan: u16, flags: &str| {
         let (first, second) = (guest::mac(1), guest::mac(2));
         controller.ctl(&format!(
             "machine set {id} --yes --nic {first} --nic {second} --bond-mode 802.3ad --vlan {vlan} \
-             --address 198.51.100.10/24 --gateway 198.51.100.1 {flags}"
+             --address 198.51.100.10/24 --gateway 198.51.100.1 --hold 100ms {flags}"
         ))
     };
     if reboot {
-        set(100, "").ok();
+        set(100, "--confirm-within 3m").ok();
         assert_eq!(host.status()["rebootRequired"], true);
         assert_eq!(host.addresses("eth0"), ["192.0.2.100/24"]);
         daemon.stop();
@@ -100,7 +102,7 @@ fn move_to_the_bond(guest: &Guest, reboot: bool) {
         assert_eq!(host.addresses("eth0"), ["192.0.2.100/24"]);
         assert_eq!(host.link("eth0")["address"], guest::mac(1));
         assert!(!host.ip("link show").contains("bond0"));
-        set(100, "--mode now").ok();
+        set(100, "--mode now --confirm-within 3m").ok();
     }
     switch.ip("link set eth1 up");
     eventually("the change is confirmed", || {
