@@ -23,8 +23,8 @@ fn a_vlan_is_created_changed_and_removed_through_an_alias() {
     guest::run(|guest| {
         let (host, switch) = site(guest);
         switch.sh("ip link add q link eth0 up type vlan id 4094; ip address add 192.0.2.1/24 dev q
-                   ip link add ad link eth0 up type vlan id 4094 protocol 802.1ad
-                   ip address add 198.51.100.1/24 dev ad");
+                   ip link add service link eth0 up type vlan id 4094 protocol 802.1ad
+                   ip address add 198.51.100.1/24 dev service");
         for (mode, shown, subnet) in
             [("802.1q", "802.1Q", "192.0.2"), ("802.1ad", "802.1ad", "198.51.100")]
         {
