@@ -87,7 +87,8 @@ fn link_line(link: &Value) -> String {
         return line;
     }
     let vlan = &link["linkinfo"]["info_data"];
-    format!("{line} vlan {} {} on {}", vlan["id"], plain(&vlan["protocol"]), plain(&link["link"]))
+    let mode = plain(&vlan["protocol"]).replace("[33024]", "802.1Q").replace("[34984]", "802.1ad");
+    format!("{line} vlan {} {} on {}", vlan["id"], mode, plain(&link["link"]))
 }
 
 fn promotion_line(link: &Value) -> Option<String> {
