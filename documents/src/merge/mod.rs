@@ -130,7 +130,7 @@ fn overlay(base: &mut Node, patch: Node, path: &str) {
             new.into_iter().for_each(|item| overlay_item(old, item, keys, path));
         }
         (Value::Map(old), Value::Map(new), Rule::Keyed(_)) => overlay_entries(old, new, path),
-        (Value::Scalar(_), Value::Scalar(new), _) if rules::leaves_unset(path, &new) => {}
+        (Value::Scalar(old), Value::Scalar(new), _) if rules::leaves_unset(path, old, &new) => {}
         (_, value, _) => *base = Node { position, value },
     }
 }

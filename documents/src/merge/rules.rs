@@ -2,6 +2,10 @@
 
 use crate::yaml::Scalar;
 
+const TEXT_MAPS: &str = "nodeLabels nodeAnnotations nodeTaints labels annotations taints sysctls \
+    sysfs env variables params extraArgs";
+const UNTYPED_MAPS: &str = "extraConfig auditPolicy configuration overrides pod";
+
 #[derive(Clone, Copy)]
 pub enum Rule {
     /// Maps merge by key, and lists are appended.
@@ -37,8 +41,10 @@ pub fn rule(path: &str) -> Rule {
 }
 
 /// Talos cannot tell 0 and `""` from an omitted field, unless the field is an optional one.
-pub fn leaves_unset(path: &str, value: &Scalar) -> bool {
-    let is_zero = value.text.is_empty() || (value.text == "0" && !value.is_string());
+/// Where a field holds text, an unquoted 0 is the text "0".
+pub fn leaves_unset(path: &str, old: &Scalar, new: &Scalar) -> bool {
+    let holds_text = old.is_string() || (is_in(TEXT_MAPS, path) && !is_in(UNTYPED_MAPS, path));
+    let is_zero = new.text.is_empty() || (new.text == "0" && !new.is_string() && !holds_text);
     let is_optional = match path.split_once('.') {
         Some(("BondConfig", field)) => !matches!(field, "mtu" | "hardwareAddr"),
         Some(("EthernetConfig", _)) => true,
@@ -49,11 +55,14 @@ pub fn leaves_unset(path: &str, value: &Scalar) -> bool {
 
 /// Whether the keys at `path` are the user's own, and not the fields of a type.
 pub fn is_free_map(path: &str) -> bool {
-    const MAPS: &str = "nodeLabels nodeAnnotations nodeTaints labels annotations taints sysctls \
-        sysfs env variables params extraArgs extraConfig auditPolicy configuration overrides pod";
-    path.split('.').any(|field| MAPS.split(' ').any(|map| map == field))
+    is_in(TEXT_MAPS, path)
+        || is_in(UNTYPED_MAPS, path)
         || matches!(
             path,
             "EthernetConfig.features" | "machine.registries.mirrors" | "machine.registries.config"
         )
+}
+
+fn is_in(maps: &str, path: &str) -> bool {
+    path.split('.').any(|field| maps.split(' ').any(|map| map == field))
 }

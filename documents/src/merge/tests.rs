@@ -130,3 +130,13 @@ fn empty_patches_are_skipped_and_json_patches_refused() {
     let error = load("f", b"- {op: add, path: /a, value: 1}").unwrap_err().to_string();
     assert!(error.contains("RFC 6902"), "{error}");
 }
+
+#[test]
+fn zero_replaces_text_but_not_a_number() {
+    let machine = |[sysctl, token, number]: [&str; 3]| {
+        format!(
+            "machine: {{sysctls: {{a.b: {sysctl}}}, token: {token}, kubelet: {{extraConfig: {{a: {number}}}}}}}"
+        )
+    };
+    check(&[&machine(["1", "x", "5"])], &[&machine(["0"; 3])], &[&machine(["0", "0", "5"])]);
+}
