@@ -153,12 +153,23 @@ impl Evaluator<'_> {
         self.output.write(&text, |_| pipe.pos.line)
     }
 
-    fn branch(&mut self, branch: &BranchNode, dot: &Value, moves_dot: bool) -> Result<Flow> {
-        let value = self.pipeline(&branch.pipe, dot, Missing::Error)?;
-        if value.is_true() {
-            self.block(&branch.body, if moves_dot { &value } else { dot })
-        } else {
-            self.otherwise(branch, dot)
+    /// A chain of `else if`, which may have a link for each host, is followed without nesting.
+    fn branch(
+        &mut self,
+        mut branch: &BranchNode,
+        dot: &Value,
+        mut moves_dot: bool,
+    ) -> Result<Flow> {
+        loop {
+            let value = self.pipeline(&branch.pipe, dot, Missing::Error)?;
+            if value.is_true() {
+                return self.block(&branch.body, if moves_dot { &value } else { dot });
+            }
+            (branch, moves_dot) = match branch.else_body.as_ref().map(|body| &body.nodes[..]) {
+                Some([Node::If(next)]) => (next, false),
+                Some([Node::With(next)]) => (next, true),
+                _ => return self.otherwise(branch, dot),
+            };
         }
     }
 

@@ -17,6 +17,10 @@ use gotmpl::parse::{Node, Parser};
 /// The most bytes that a template may write or hold in one value.
 const MAX_SIZE: usize = 16 << 20;
 
+/// gotmpl's parser recurses once for each `else if`, and does not count them as nesting.
+const MAX_ELSES: usize = 5000;
+const STACK_SIZE: usize = 256 << 20;
+
 /// How the error about `.Node.Inventory` ends.
 pub const NO_INVENTORY: &str = "the host has reported none; offline, pass --inventory";
 
@@ -41,11 +45,28 @@ pub fn render(
     context: &serde_json::Value,
     secrets: &mut Secrets,
 ) -> Result<Rendered, Remark> {
+    if let Some((offset, _)) = source.match_indices("else").nth(MAX_ELSES) {
+        let message = format!("a template may have {MAX_ELSES} `else`s: look values up in a map");
+        return Err(Remark { line: 1 + source[..offset].matches('\n').count(), message });
+    }
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().stack_size(STACK_SIZE);
+        let thread = thread.spawn_scoped(scope, || parse_and_run(source, context, secrets));
+        let thread = thread.map_err(|error| Remark { line: 1, message: error.to_string() })?;
+        thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+}
+
+fn parse_and_run(
+    source: &str,
+    context: &serde_json::Value,
+    secrets: &mut Secrets,
+) -> Result<Rendered, Remark> {
     let source = &fence_comments(source);
     let parsed = Parser::new(source, "{{", "}}").and_then(Parser::parse);
     let (body, defines) = parsed.map_err(|error| match error {
         TemplateError::Parse { line, message, .. } | TemplateError::Lex { line, message, .. } => {
-            Remark { line, message }
+            Remark { line: line.max(1), message }
         }
         other => Remark { line: 1, message: other.to_string() },
     })?;

@@ -133,3 +133,25 @@ fn what_is_made_from_a_secret_is_a_secret() {
     let text = render(source, &context, &mut secrets).unwrap().text;
     assert_eq!(secrets.mask(&text), "*** redacted *** ".repeat(3) + "RACK-17");
 }
+
+#[test]
+fn a_long_chain_of_else_if_works_and_an_endless_one_is_refused() {
+    let chain = |n| format!("{{{{if 0}}}}{}{{{{else}}}}x{{{{end}}}}", "{{else if 0}}".repeat(n));
+    assert_eq!(run(&chain(MAX_ELSES - 1)).unwrap().text, "x");
+    assert!(run(&chain(100_000)).unwrap_err().message.contains("`else`s"));
+}
+
+#[test]
+fn a_character_class_has_no_classes_or_operators_in_it() {
+    for (pattern, expected) in [
+        ("[[a]+", "[a"),
+        ("[^[]+", "x"),
+        ("[][]", "["),
+        ("[a&&b]+", "a&b"),
+        ("[[:alpha:][]+", "x[a"),
+        (r"\[a", "[a"),
+    ] {
+        let found = run(&format!("{{{{regexFind `{pattern}` `x[a&b]`}}}}"));
+        assert_eq!(found.unwrap().text, expected, "{pattern}");
+    }
+}

@@ -33,7 +33,8 @@ fn compile(pattern: &str) -> Result<Regex> {
         Regex::new(r"(?s)\\Q(.*?)(?:\\E|$)|\\[pPx]\{.*?\}|\\.|\{\d+(?:,\d*)?\}|\{")
             .map_err(describe)
     });
-    let translated = PARTS.as_ref()?.replace_all(pattern, |part: &Captures| match &part[0] {
+    let pattern = flatten_classes(pattern)?;
+    let translated = PARTS.as_ref()?.replace_all(&pattern, |part: &Captures| match &part[0] {
         r"\d" => "[0-9]".into(),
         r"\D" => "[^0-9]".into(),
         r"\w" => "[0-9A-Za-z_]".into(),
@@ -46,6 +47,23 @@ fn compile(pattern: &str) -> Result<Regex> {
         other => part.get(1).map_or(other.into(), |quoted| regex::escape(quoted.as_str())),
     });
     Regex::new(&translated).map_err(describe)
+}
+
+/// Go has neither classes within classes nor set operations, so `[`, `&` and `~` are themselves.
+fn flatten_classes(pattern: &str) -> Result<String> {
+    const ATOM: &str = r"\[:\^?[a-z]+:\]|\\.";
+    static SYNTAX: std::sync::LazyLock<Result<[Regex; 2]>> = std::sync::LazyLock::new(|| {
+        let class = format!(r"(?s)\\Q.*?(?:\\E|$)|\\.|\[(\^?\]?(?:{ATOM}|[^\]])*)\]");
+        let special = format!(r"(?s){ATOM}|([\[&~])");
+        Ok([Regex::new(&class).map_err(describe)?, Regex::new(&special).map_err(describe)?])
+    });
+    let [class, special] = SYNTAX.as_ref()?;
+    let escape = |c: &Captures| format!("{}{}", if c.get(1).is_some() { "\\" } else { "" }, &c[0]);
+    let flatten = |part: &Captures| match part.get(1) {
+        Some(members) => format!("[{}]", special.replace_all(members.as_str(), escape)),
+        None => part[0].into(),
+    };
+    Ok(class.replace_all(pattern, flatten).into())
 }
 
 /// The last argument: how many results at most, or all if it is negative.
