@@ -124,3 +124,26 @@ fn vals_is_given_the_decrypted_file_on_standard_input() {
     host.file("c/all/b.yaml", "cluster: {id: 'ref+other://two'}");
     assert!(render("").run().exited(2).stderr.contains("b.yaml:1:15: vals did not resolve"));
 }
+
+#[test]
+fn a_secret_stays_hidden_when_yaml_takes_it_apart() {
+    let host = Host::new("desk");
+    let data = r#"data:
+  secretJson: '{"pass": "hidden-1"}'
+  secretYaml: "one: hidden-2\ntwo: hidden-3"
+  secretHash: 'hidden-4 #tail'
+  secretEscape: 'hidden-5\\x'
+"#;
+    encrypted(&host, "c/topf.yaml", &format!("{TOPF}{data}"), "--encrypted-regex ^secret");
+    let template = r#"machine:
+  env: {{ .Data.secretJson }}
+  nodeLabels: {{ .Data.secretYaml | nindent 4 }}
+  token: {{ .Data.secretHash }}
+  certSANs: [public, {{ .Node.Role }}, "{{ .Data.secretEscape }}"]
+"#;
+    host.file("c/all/a.yaml.tpl", template);
+    assert_eq!(render(&host, "--show-secrets").ok().matches("hidden").count(), 5);
+    let masked = render(&host, "").ok();
+    assert!(!masked.contains("hidden"), "{masked}");
+    assert!(masked.contains("- public") && masked.contains("- worker"), "{masked}");
+}

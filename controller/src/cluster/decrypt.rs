@@ -18,7 +18,7 @@ const CIPHERTEXT: &str = "ENC[AES256_GCM,";
 /// The file's documents, with the positions that they have on disk. vals runs in `root`.
 pub fn load(path: &Path, root: &Path, secrets: &mut Secrets) -> Result<Vec<Node>, Errors> {
     let mut documents = merge::load(&path.to_string_lossy(), &read(path)?)?;
-    if documents.iter().any(|document| document.get("sops").and_then(|s| s.get("mac")).is_some()) {
+    if documents.iter().any(is_encrypted) {
         let mut sops = Command::new("sops");
         sops.args(["--decrypt", "--input-type", "yaml", "--output-type", "yaml"]);
         let plain = run(sops.arg(Path::new(".").join(path)), "")
@@ -40,6 +40,19 @@ pub fn load(path: &Path, root: &Path, secrets: &mut Secrets) -> Result<Vec<Node>
         return Err(at(left, "this value is encrypted, but the file has no `sops` section").into());
     }
     Ok(documents)
+}
+
+/// For patches that go through neither program, and must not reach a host as they are.
+pub fn require_plain(documents: &[Node]) -> Result<(), Problem> {
+    let unresolved = find(documents, |text| is_reference(text) || text.starts_with(CIPHERTEXT));
+    unresolved.map_or(Ok(()), |node| {
+        Err(at(node, "SOPS and vals are run only for cluster folders")
+            .with_fix("put this patch in the folder's node/<host>/, and roll that out"))
+    })
+}
+
+fn is_encrypted(document: &Node) -> bool {
+    document.get("sops").and_then(|section| section.get("mac")).is_some()
 }
 
 fn at(node: &Node, message: &str) -> Problem {

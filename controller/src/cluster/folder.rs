@@ -7,6 +7,7 @@ use belay_documents::secrets::Secrets;
 use belay_documents::yaml::{self, Node, Position, Value};
 use belay_documents::{Errors, Problem, merge};
 
+use super::fragments::fragments;
 use super::manifest::{Manifest, ROLES};
 use super::template::{self, Remark};
 use super::tree::{descendants, relocate, visit};
@@ -135,7 +136,8 @@ impl Folder {
         let problem = |Remark { line, message }| {
             Problem::new(&Position { line: line as u32, ..Position::start_of(&file) }, "", message)
         };
-        let rendered = template::render(&yaml::decode(&file, &bytes)?, context, secrets);
+        let source = yaml::decode(&file, &bytes)?;
+        let rendered = template::render(&source, context, secrets);
         let rendered = rendered.map_err(problem)?;
         self.warnings.extend(rendered.warnings.into_iter().map(problem));
         let to_source = |position: &mut Position| {
@@ -144,7 +146,10 @@ impl Folder {
         };
         let mut loaded = merge::load(&file, rendered.text.as_bytes());
         match &mut loaded {
-            Ok(documents) => documents.iter_mut().for_each(|node| relocate(node, &to_source)),
+            Ok(documents) => {
+                secrets.extend(fragments(documents, &rendered.text, &source, context, secrets));
+                documents.iter_mut().for_each(|node| relocate(node, &to_source));
+            }
             Err(errors) => errors.0.iter_mut().for_each(|problem| to_source(&mut problem.position)),
         }
         loaded

@@ -3,6 +3,7 @@
 mod decrypt;
 mod explain;
 mod folder;
+mod fragments;
 mod manifest;
 mod patches;
 mod schematic;
@@ -18,6 +19,7 @@ use std::path::Path;
 use belay_documents::Problem;
 use belay_documents::yaml::{MAX_BYTES, Position};
 
+pub use decrypt::require_plain;
 pub use explain::explain;
 pub use folder::{Folder, Host, lacks_inventory};
 pub use manifest::ROLES;

@@ -1,7 +1,8 @@
 //! `belayctl machine apply` and `machine plan`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use belay_documents::{Errors, merge};
 use belay_protocol::v1;
 use clap::Args;
 
@@ -9,6 +10,7 @@ use super::change::{self, ChangeFlags, TrialFlags};
 use super::client::Client;
 use super::machine::Target;
 use super::{Context, Failure, Result, offline};
+use crate::cluster;
 use crate::layers::AD_HOC;
 
 #[derive(Args)]
@@ -26,7 +28,7 @@ pub async fn apply(
     mut client: Client,
     arguments: Arguments<ChangeFlags>,
 ) -> Result<()> {
-    let (file, documents) = offline::read(&arguments.file)?;
+    let (file, documents) = read(&arguments.file)?;
     let send = async |machine, options| {
         let (documents, options) = (documents.clone(), Some(options));
         client.apply_machine(v1::ApplyMachineRequest { machine, documents, options }).await
@@ -40,7 +42,7 @@ pub async fn plan(
     mut client: Client,
     arguments: Arguments<TrialFlags>,
 ) -> Result<()> {
-    let (file, documents) = offline::read(&arguments.file)?;
+    let (file, documents) = read(&arguments.file)?;
     let (machine, options) = (arguments.target.machine, Some(arguments.flags.options(true)));
     let response =
         client.apply_machine(v1::ApplyMachineRequest { machine, documents, options }).await;
@@ -48,6 +50,12 @@ pub async fn plan(
         context,
         response.map_err(|status| naming(&file, status.into()))?.into_inner(),
     )
+}
+
+fn read(path: &Path) -> Result<(String, String)> {
+    let (file, text) = offline::read(path)?;
+    cluster::require_plain(&merge::load(&file, text.as_bytes())?).map_err(Errors::from)?;
+    Ok((file, text))
 }
 
 /// The layer is sent as it was written, so its lines are the file's.

@@ -33,6 +33,11 @@ pub(super) fn mask_report(db: Db, id: &str, report: &mut v1::Report) -> Result<(
         texts.extend(status.held.iter_mut().flat_map(texts_of));
         texts.extend(status.drift.iter_mut().chain(&mut status.warnings));
         texts.extend(status.undo_failed.iter_mut().chain(&mut status.fault));
+        texts.extend(status.links.iter_mut().flat_map(|link| &mut link.addresses));
+    }
+    if let Some(inventory) = &mut report.inventory {
+        texts.extend(inventory.host.iter_mut().map(|host| &mut host.hostname));
+        texts.extend(inventory.links.iter_mut().flat_map(|link| &mut link.addresses));
     }
     if !texts.is_empty() {
         mask(texts, &recent_secrets(db, id)?);
