@@ -298,6 +298,11 @@ fn the_ad_hoc_layer_overrides_the_others_until_it_is_cleared() {
     assert_eq!((&plan["plan"]["changes"][0]["class"], fleet.mtus()), (&"live".into(), vec![1500]));
     let refused = ctl("machine apply h0 -", &format!("{LINK}mut: 1")).run().exited(2);
     assert!(refused.stderr.contains("standard input:4:1"), "{refused}");
+    for unresolved in ["ref+vault://x", "ENC[AES256_GCM,data:x]"] {
+        let patch = format!("machine: {{token: '{unresolved}'}}");
+        let refused = ctl("machine apply h0 -", &patch).run().exited(2);
+        assert!(refused.stderr.contains("only for cluster folders"), "{refused}");
+    }
 
     ctl("machine apply h0 -", &format!("{LINK}mtu: 1300")).ok();
     fleet.set_mtu(1400);
@@ -305,4 +310,50 @@ fn the_ad_hoc_layer_overrides_the_others_until_it_is_cleared() {
     assert_eq!(fleet.mtus(), [1300]);
     ctl("machine apply h0 -", "").ok();
     assert_eq!((fleet.mtus(), fleet.hosts[0].addresses("eth0")), (vec![1400], vec![address(0)]));
+}
+
+#[test]
+fn a_bad_patch_for_one_role_reaches_one_host_though_another_role_went_first() {
+    let fleet = Fleet::named(&["control", "w1", "w2"]);
+    fleet.approve_all();
+    fleet.write("topf.yaml", "clusterName: lab\n");
+    let moved = |from: usize, to: &str| {
+        let from = address(from);
+        format!("{LINK}addresses: [{{address: {from}, $patch: delete}}, {{address: {to}/24}}]")
+    };
+    fleet.write("node/control/a.yaml", &moved(0, "192.0.2.100"));
+    fleet.write("node/w1/a.yaml", &moved(1, "203.0.113.1"));
+    fleet.write("node/w2/a.yaml", &moved(2, "203.0.113.2"));
+    let rollout = fleet.start("--confirm-within 10s").run().exited(1).json();
+    assert_eq!(stages(&rollout), ["failed", "skipped", "applied"], "{rollout}");
+}
+
+#[test]
+fn a_host_that_refuses_to_reboot_stops_the_rollout() {
+    // With a prefix and no reboot command, an agent refuses.
+    let fleet = Fleet::new(2);
+    fleet.write("all/name.yaml", "{apiVersion: v1alpha1, kind: HostnameConfig, hostname: new}");
+    let rollout = fleet.start("--reboot").run().exited(1).json();
+    assert!(rollout["reason"].as_str().unwrap().starts_with("h0 was not rebooted"), "{rollout}");
+    assert_eq!(stages(&rollout), ["failed", "skipped"]);
+}
+
+#[test]
+fn a_secret_address_and_hostname_are_masked_in_what_the_host_reports() {
+    let mut fleet = Fleet::new(1);
+    let patches = format!(
+        "{LINK}addresses: [{{address: 203.0.113.7/24}}]\n---\n\
+        {{apiVersion: v1alpha1, kind: HostnameConfig, hostname: hidden-name}}\n"
+    );
+    let options = "--encrypted-regex ^(address|hostname)$";
+    encrypted(&fleet.controller.host, "c/all/a.yaml", &patches, options);
+    fleet.start("--mode now").ok();
+    assert_eq!(fleet.hosts[0].sh("uname -n").trim(), "hidden-name");
+    fleet.take_offline(0);
+    fleet.bring_back(0, "");
+    eventually("the new name is reported", || {
+        fleet.controller.machine("h0")["hostname"] == "*** redacted ***"
+    });
+    let shown = fleet.controller.ctl("machine show h0 -o json").ok();
+    assert!(!shown.contains("203.0.113.7") && !shown.contains("hidden-name"), "{shown}");
 }

@@ -1,16 +1,19 @@
 //! Decides whose turn it is in a rollout. Pure: what hosts are doing and the time go in, and
 //! actions come out.
 
+mod cohort;
 #[cfg(test)]
 mod tests;
 mod view;
 
+use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
 
 use belay_protocol::v1::{RolloutState, Verdict};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+pub use self::cohort::Cohort;
 use crate::store::Options;
 
 /// Beyond its trial, for a host to undo a change, come back and say so.
@@ -32,8 +35,8 @@ pub struct Rollout {
     pub max_parallel: u32,
     pub reboot: bool,
     pub hosts: Vec<Host>,
-    /// A canary has taken the change, so hosts may go in batches.
-    pub proven: bool,
+    /// The cohorts whose canary has taken the change, so that their hosts may go in batches.
+    pub proven: BTreeSet<usize>,
     /// The controller's uptime when the latest turn began. None: before the controller started.
     pub turn_began: Option<Duration>,
 }
@@ -45,6 +48,8 @@ pub struct Host {
     /// Unset until a machine of that name is approved.
     pub machine: Option<String>,
     pub generation: Option<u64>,
+    /// Hosts with the same [`Cohort`] have the same number.
+    pub cohort: usize,
     pub canary: bool,
     pub stage: Stage,
 }
@@ -137,7 +142,7 @@ impl Rollout {
     /// An approval takes the patches at once, unless a canary is still to test them.
     pub fn applies_with_approval(&self, name: &str) -> bool {
         let waits = |host: &Host| host.machine.is_none() && host.stage.is_waiting();
-        (self.state == RolloutState::Waiting || (self.is_open() && self.proven))
+        (self.state == RolloutState::Waiting || (self.is_open() && !self.proven.is_empty()))
             && self.hosts.iter().any(|host| host.name.eq_ignore_ascii_case(name) && waits(host))
     }
 
@@ -176,7 +181,8 @@ impl Rollout {
         host.stage = match (&host.stage, &sight.outcome) {
             (Stage::Queued | Stage::Away(_), _) => match sight.approved_with {
                 Some(generation) if newly_approved => {
-                    (host.generation, host.canary) = (Some(generation), !self.proven);
+                    host.generation = Some(generation);
+                    host.canary = self.proven.is_empty();
                     self.turn_began = Some(uptime);
                     host.stage = Stage::Applying;
                     return self.observe(index, sight, uptime);
@@ -200,7 +206,9 @@ impl Rollout {
                 settled(Stage::Unchanged)
             }
             (Stage::Applying, Some((Verdict::Applied | Verdict::Staged, _))) => {
-                self.proven = true;
+                if !(self.reboot && sight.reboot_required) {
+                    self.proven.insert(host.cohort);
+                }
                 settled(Stage::Applied)
             }
             (Stage::Applying, _) if waited > trial + RETURN_PATIENCE => {
@@ -212,6 +220,7 @@ impl Rollout {
                 if sight.reboot_required {
                     return self.fail(index, "still holds changes after its reboot");
                 }
+                self.proven.insert(host.cohort);
                 Stage::Applied
             }
             (Stage::Rebooting { .. }, _) if waited > REBOOT_PATIENCE => {
@@ -235,10 +244,20 @@ impl Rollout {
             self.turn_began = Some(uptime);
             return Vec::new();
         }
-        let width = if self.proven { self.max_parallel as usize } else { 1 };
-        let batch: Vec<usize> = ready(Stage::Queued).take(width).collect();
+        let is_due =
+            |(host, sight): (&Host, &Sight)| host.stage == Stage::Held && sight.absence.is_none();
+        if self.reboot && self.hosts.iter().zip(sights).any(is_due) {
+            return Vec::new();
+        }
+        let canary =
+            ready(Stage::Queued).find(|&index| !self.proven.contains(&self.hosts[index].cohort));
+        let batch: Vec<usize> = match canary {
+            Some(index) => vec![index],
+            None => ready(Stage::Queued).take(self.max_parallel as usize).collect(),
+        };
         for &index in &batch {
-            (self.hosts[index].stage, self.hosts[index].canary) = (Stage::Applying, !self.proven);
+            (self.hosts[index].stage, self.hosts[index].canary) =
+                (Stage::Applying, canary.is_some());
             self.turn_began = Some(uptime);
         }
         batch.into_iter().map(Action::Send).collect()
@@ -282,10 +301,11 @@ impl Rollout {
 
     /// Leaves to `later` the hosts that both are for.
     pub fn yield_to(&mut self, later: &Self) {
-        let taken: std::collections::HashSet<_> =
-            later.hosts.iter().map(|host| &host.name).collect();
+        let taken: HashSet<_> =
+            later.hosts.iter().map(|host| host.name.to_ascii_lowercase()).collect();
         for index in 0..self.hosts.len() {
-            if self.has_work_for(&self.hosts[index]) && taken.contains(&self.hosts[index].name) {
+            let host = &self.hosts[index];
+            if self.has_work_for(host) && taken.contains(&host.name.to_ascii_lowercase()) {
                 self.hosts[index].stage = Stage::Skipped(format!("left to rollout {}", later.id));
             }
         }

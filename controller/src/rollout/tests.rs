@@ -143,3 +143,35 @@ fn each_reboot_is_confirmed_before_anything_else_happens() {
         fleet.answer(0, verdict).expect(next, state);
     }
 }
+
+#[test]
+fn every_cohort_has_its_canary_before_the_first_batch() {
+    for (verdict, next, state) in
+        [(Verdict::Applied, &[Send(1), Send(3)][..], Running), (Verdict::RolledBack, &[], Stopped)]
+    {
+        let mut fleet = Fleet::new(5);
+        fleet.rollout.hosts[2..].iter_mut().for_each(|host| host.cohort = 1);
+        fleet.expect(&[Send(0)], Running);
+        fleet.answer(0, Verdict::Applied).expect(&[Send(2)], Running);
+        fleet.answer(2, verdict).expect(next, state);
+    }
+}
+
+#[test]
+fn a_canary_that_is_yet_to_reboot_lets_no_batch_go() {
+    let mut fleet = Fleet::new(3);
+    fleet.rollout.reboot = true;
+    fleet.expect(&[Send(0)], Running);
+    (fleet.sights[0].reboot_required, fleet.sights[0].busy) = (true, true);
+    fleet.answer(0, Verdict::Applied).expect(&[], Running);
+    fleet.sights[0].absence = Some(Absence::Offline);
+    fleet.expect(&[Send(1)], Running);
+}
+
+#[test]
+fn a_later_rollout_takes_over_a_host_however_it_spells_the_name() {
+    let (mut earlier, mut later) = (Fleet::new(2).rollout, Fleet::new(1).rollout);
+    later.hosts[0].name = "H0".into();
+    earlier.yield_to(&later);
+    assert_eq!([0, 1].map(|index| earlier.hosts[index].stage.is_waiting()), [false, true]);
+}

@@ -22,7 +22,7 @@ impl From<Rollout> for v1::Rollout {
 }
 
 impl From<Host> for v1::RolloutHost {
-    fn from(Host { name, machine, generation, canary, stage }: Host) -> Self {
+    fn from(Host { name, machine, generation, canary, stage, .. }: Host) -> Self {
         let (stage, reason) = match stage {
             Stage::Queued => (HostStage::Queued, None),
             Stage::Away(Absence::Unapproved) => (HostStage::Unapproved, None),

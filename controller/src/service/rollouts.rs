@@ -1,6 +1,6 @@
 //! What operators ask of rollouts. `driver` carries them out.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use belay_protocol::v1::{self, MachineState, RolloutState};
 use jiff::Timestamp;
@@ -10,7 +10,7 @@ use super::changes::{Draft, checked, current_layers};
 use super::{Operator, Service};
 use crate::error::{Error, Result};
 use crate::layers::{Layer, Layers};
-use crate::rollout::{Host, Rollout};
+use crate::rollout::{Cohort, Host, Rollout};
 use crate::store::{Db, Durability, Machine, Options};
 
 /// Subscribers hear this, in place of a machine's ID, when a rollout changes.
@@ -62,9 +62,12 @@ impl Service {
         let mut rollout =
             Rollout { turn_began: Some(self.uptime()), ..new_rollout(by, settings, &hosts)? };
         let layers: Vec<_> = hosts.into_iter().map(split).collect();
+        let mut cohorts = HashMap::new();
         // A host at a time, so that a large fleet does not keep the controller from its hosts.
         for (host, (name, layer)) in rollout.hosts.iter_mut().zip(&layers) {
-            host.machine = self.check_layer(name, layer)?;
+            let (machine, cohort) = self.check_layer(name, layer)?.unzip();
+            let next = cohorts.len();
+            (host.machine, host.cohort) = (machine, *cohorts.entry(cohort).or_insert(next));
         }
         let mut state = self.state();
         state.store.write(Durability::Now, |db| {
@@ -84,15 +87,18 @@ impl Service {
         Ok(rollout.into())
     }
 
-    /// The ID of the machine with that name, if one is approved.
-    fn check_layer(&self, name: &str, layer: &Layer) -> Result<Option<String>> {
+    /// The ID and cohort of the machine with that name, if one is approved.
+    fn check_layer(&self, name: &str, layer: &Layer) -> Result<Option<(String, Cohort)>> {
         let state = self.state();
         let Some(machine) = approved(state.store.read(), name)? else { return Ok(None) };
-        let layers =
-            Layers { rollout: layer.clone(), ..current_layers(state.store.read(), &machine)? };
+        let content =
+            machine.current.map(|current| state.store.read().content(&machine.id, current));
+        let before = content.transpose()?.unwrap_or_default();
         drop(state);
-        layers.compose().map_err(|why| Error::invalid("documents", format!("{name}: {why}")))?;
-        Ok(Some(machine.id))
+        let after = Layers { rollout: layer.clone(), ..before.layers }.compose();
+        let after = after.map_err(|why| Error::invalid("documents", format!("{name}: {why}")))?;
+        let cohort = Cohort::of(machine.labels.role.as_str(), &before.documents, &after);
+        Ok(Some((machine.id, cohort)))
     }
 
     /// The latest, if no ID is given.
