@@ -14,6 +14,10 @@ export BELAY_TEST_BINARIES PATH=$PATH:/usr/sbin:/sbin HOME=/root TMPDIR=/belay-t
 ln -s /proc/self/fd /dev/fd
 ln -s fd/0 /dev/stdin
 modprobe -a virtio_console virtio_net e1000e virtio_blk nvme ahci virtio_scsi sd_mod
+# Arrays and volume groups are assembled by the tests that make them, and by nothing else.
+mkdir -p /run/udev/rules.d
+ln -s /dev/null /run/udev/rules.d/64-md-raid-assembly.rules
+ln -s /dev/null /run/udev/rules.d/69-lvm.rules
 /lib/systemd/systemd-udevd --daemon
 udevadm trigger --action=add --subsystem-match=block --settle
 

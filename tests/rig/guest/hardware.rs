@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 
 use serde_json::Value;
@@ -67,26 +67,27 @@ impl Guest {
 
     /// Makes a built-in disk blank, and gives its device.
     #[track_caller]
-    pub fn blank_disk(&self, serial: &str) -> PathBuf {
+    pub fn blank_disk(&self, serial: &str) -> String {
         let disk = self.disk(serial);
-        run(&format!("blkdiscard --force {}", disk.display()));
-        run(&format!("flock {0} blockdev --flushbufs --rereadpt {0}", disk.display()));
+        run(&format!("blkdiscard --force {disk}"));
+        run(&format!("flock {disk} blockdev --flushbufs --rereadpt {disk}"));
         run("udevadm settle");
         disk
     }
 
     /// The device of a built-in disk.
     #[track_caller]
-    pub fn disk(&self, serial: &str) -> PathBuf {
+    pub fn disk(&self, serial: &str) -> String {
         wait_for(&format!("udev links disk {serial}"), || {
             let mut links = fs::read_dir("/dev/disk/by-id").ok()?.flatten().map(|link| link.path());
-            links.find(|link| link.to_string_lossy().ends_with(serial))?.canonicalize().ok()
+            let link = links.find(|link| link.to_string_lossy().ends_with(serial))?;
+            Some(link.canonicalize().ok()?.display().to_string())
         })
     }
 
     /// Hot-plugs a SCSI disk into a slot from 0 to 15, and gives its device.
     #[track_caller]
-    pub fn plug(&self, slot: u8, disk: Disk) -> PathBuf {
+    pub fn plug(&self, slot: u8, disk: Disk) -> String {
         let Disk { image, mebibytes, properties, read_only } = disk;
         let file = format!("plugged-{image}.img");
         let created =
@@ -95,14 +96,14 @@ impl Guest {
         let read_only = if read_only { "on" } else { "off" };
         monitor(&format!(
             "drive_add 0 if=none,id=image{slot},file={file},format=raw,file.locking=off,\
-             cache=unsafe,readonly={read_only}"
+             cache=unsafe,discard=unmap,readonly={read_only}"
         ));
         let device = format!("scsi-hd,id=slot{slot},scsi-id={slot},drive=image{slot},{properties}");
         monitor(&format!("device_add {}", device.trim_end_matches(',')));
         let name = wait_for("the disk appears", || in_slot(slot));
         // The device is in sysfs before udevd has been told of it.
         run(&format!("udevadm wait /dev/{name}"));
-        Path::new("/dev").join(name)
+        format!("/dev/{name}")
     }
 
     #[track_caller]

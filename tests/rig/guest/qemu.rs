@@ -21,6 +21,11 @@ const EXIT: &str = "@exit ";
 /// The longest that the guest may be silent.
 const SILENCE: Duration = Duration::from_secs(900);
 
+/// With fixed addresses, QEMU reuses its translation of a program from one run to the next. The
+/// timer check would fail the boot on a busy machine.
+const KERNEL_OPTIONS: &str =
+    "console=ttyS0 quiet panic=-1 mitigations=off norandmaps no_timer_check net.ifnames=0";
+
 const SCRIPTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/rig/guest");
 
 /// QEMU lasts until standard input closes, which it also does when the test process is killed. The
@@ -73,7 +78,7 @@ impl Qemu {
         let keeper = Command::new("sh")
             .args(["-c", KEEPER, "keeper", "qemu-system-x86_64"])
             .args(arguments(order).iter().flat_map(|line| line.split(' ')))
-            .args(["-append", "console=ttyS0 quiet panic=-1 mitigations=off net.ifnames=0"])
+            .args(["-append", KERNEL_OPTIONS])
             .current_dir(&folder)
             .process_group(0)
             .stdin(Stdio::piped())
