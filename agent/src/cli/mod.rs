@@ -19,6 +19,9 @@ use self::args::{Cli, Command};
 use crate::control::{Failure, Reply, Request};
 
 pub fn main() -> ExitCode {
+    if let Some(code) = crate::discover::disks::run_if_prober() {
+        return code;
+    }
     let cli: Cli = belay_protocol::manual::parse_or_write();
     match cli.command {
         Command::Run(_) => belay_protocol::log::init(),

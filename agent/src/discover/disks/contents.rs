@@ -8,13 +8,14 @@ use std::path::{Path, PathBuf};
 
 use libblkid_rs::{BlkidErr, BlkidProbe, BlkidSafeprobeRet, BlkidSublks, BlkidSublksFlags};
 use nix::fcntl::OFlag;
+use serde::{Deserialize, Serialize};
 
 use super::sysfs::{Node, SECTOR};
 use super::{Disk, Partition};
 use crate::discover::{host, printable};
 
 /// A filesystem, swap, or a RAID, LVM or LUKS header.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Signature {
     /// libblkid's name for it, or `ambiguous` where it found several.
     pub kind: String,

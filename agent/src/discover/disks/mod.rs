@@ -2,28 +2,26 @@
 
 pub mod contents;
 mod identity;
-mod patience;
+mod prober;
 mod report;
 mod sysfs;
 mod usage;
 mod watch;
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use belay_protocol::v1;
+use serde::{Deserialize, Serialize};
 
 use super::identifiers;
 pub use contents::Signature;
 pub use identity::Identity;
+pub use prober::run_if_prober;
 pub use sysfs::Node;
 pub use usage::{Mount, mounts};
 pub use watch::watch;
 
-/// Long enough for a sleeping disk to spin up.
-const PATIENCE: Duration = Duration::from_secs(10);
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Disk {
     /// The kernel's name, which may differ at the next boot.
     pub name: String,
@@ -55,7 +53,7 @@ pub struct Disk {
     pub flags: Vec<v1::Flag>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Kind {
     #[default]
     Plain,
@@ -67,7 +65,7 @@ pub enum Kind {
     Mapped,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Partition {
     /// The kernel's name. `None` while it has no device for this entry of the table.
     pub name: Option<String>,
@@ -89,17 +87,7 @@ pub fn list(warnings: &mut Vec<String>) -> Vec<Disk> {
         warnings.push(format!("cannot list the disks: {error}"));
         Vec::new()
     });
-    disks = patience::examine_all(disks, PATIENCE, |disk, progress| {
-        let node = Node::new(&disk.name);
-        match node.stopped() {
-            Some(state) => disk.unread = Some(format!("the device is {state}")),
-            None => {
-                disk.identity = Identity::read(&disk.name);
-                progress(disk);
-                contents::read(disk);
-            }
-        }
-    });
+    prober::examine_all(&mut disks);
     if let Err(error) = usage::fill_in(&mut disks) {
         for disk in &mut disks {
             disk.unread.get_or_insert(format!("cannot tell what is mounted: {error}"));
