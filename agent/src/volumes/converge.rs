@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use belay_documents::volume::Volume;
 use belay_protocol::v1;
 
-use super::plan::{self, Job, Target, plan};
+use super::plan::{Job, Placement, Target, plan};
 use super::record::Record;
 use super::survey::Survey;
 use super::{VolumeError, execute, report};
@@ -53,22 +53,20 @@ impl Attempts {
             tracing::error!("{error}");
         }
         loop {
-            let placements = plan(volumes, &Survey::take(paths)?);
-            let mut statuses: Vec<_> = placements
-                .iter()
-                .map(|(volume, it)| report::status(volume, it, self.failure(volume, it)))
-                .collect();
+            let placements = self.plan(paths, volumes)?;
+            let mut statuses: Vec<_> =
+                placements.iter().map(|(volume, it)| self.status(volume, it)).collect();
             statuses.sort_by(|a, b| a.name.cmp(&b.name));
             let Some(proceed) = proceed else { return Ok(statuses) };
 
             let jobs =
                 placements.iter().filter_map(|(volume, it)| Some((*volume, it.as_ref().ok()?)));
             let (ready, open): (Vec<_>, Vec<_>) = jobs.partition(|(_, job)| job.steps.is_empty());
-            ready.iter().for_each(|(volume, job)| _ = self.0.remove(&key(volume, job)));
+            self.0.retain(|(tried, _), _| ready.iter().all(|(volume, _)| name(volume) != *tried));
             if let Err(error) = remember(paths, ready.iter().flat_map(|(_, job)| &job.target)) {
                 tracing::warn!("{error}");
             }
-            match open.into_iter().find(|(volume, job)| self.count(volume, job) < MAX_ATTEMPTS) {
+            match open.into_iter().find(|(volume, job)| self.will_try(volume, job)) {
                 Some((volume, job)) if proceed(&statuses) => {
                     self.attempt(paths, volumes, volume, job)
                 }
@@ -79,7 +77,7 @@ impl Attempts {
 
     fn attempt(&mut self, paths: &Paths, volumes: &[Volume], volume: &Volume, job: &Job) {
         let still_wanted = || {
-            let fresh = plan(volumes, &Survey::take(paths)?);
+            let fresh = self.plan(paths, volumes)?;
             Ok(fresh.iter().any(|(it, placement)| *it == volume && placement.as_ref() == Ok(job)))
         };
         let reason = match execute::execute(paths, volume, job, still_wanted) {
@@ -92,13 +90,34 @@ impl Attempts {
         self.0.insert(key(volume, job), (self.count(volume, job) + 1, reason));
     }
 
+    fn plan<'a>(
+        &self,
+        paths: &Paths,
+        volumes: &'a [Volume],
+    ) -> Result<Vec<(&'a Volume, Placement)>, VolumeError> {
+        Ok(plan(volumes, &Survey::take(paths)?, |volume, job| self.will_try(volume, job)))
+    }
+
+    fn will_try(&self, volume: &Volume, job: &Job) -> bool {
+        self.count(volume, job) < MAX_ATTEMPTS
+    }
+
     fn count(&self, volume: &Volume, job: &Job) -> u32 {
         self.0.get(&key(volume, job)).map_or(0, |(count, _)| *count)
     }
 
-    fn failure(&self, volume: &Volume, placement: &plan::Placement) -> Option<&String> {
-        let (count, reason) = self.0.get(&key(volume, placement.as_ref().ok()?))?;
-        (*count >= MAX_ATTEMPTS).then_some(reason)
+    fn status(&self, volume: &Volume, placement: &Placement) -> v1::VolumeStatus {
+        let status = report::status(volume, placement);
+        let reason = match placement {
+            Ok(job) if job.steps.is_empty() || self.will_try(volume, job) => return status,
+            Ok(job) => self.0.get(&key(volume, job)).map(|(_, reason)| reason.clone()),
+            // It lost its place after the plan had promised one.
+            Err(_) if self.0.keys().any(|(tried, _)| *tried == name(volume)) => {
+                status.reason.clone()
+            }
+            Err(_) => return status,
+        };
+        v1::VolumeStatus { state: report::FAILED.into(), reason, ..status }
     }
 }
 
@@ -115,5 +134,10 @@ fn remember<'a>(paths: &Paths, ready: impl Iterator<Item = &'a Target>) -> Resul
 /// A disk that is plugged in again has a new sequence number, and so gets new attempts.
 fn key(volume: &Volume, job: &Job) -> (String, String) {
     let disk = job.target.as_ref().map(|it| it.identity.sequence.as_ref().unwrap_or(&it.disk_name));
-    (volume.partition_label().unwrap_or(volume.name.clone()), disk.cloned().unwrap_or_default())
+    (name(volume), disk.cloned().unwrap_or_default())
+}
+
+/// A raw volume may share its name with another.
+fn name(volume: &Volume) -> String {
+    volume.partition_label().unwrap_or(volume.name.clone())
 }

@@ -84,6 +84,9 @@ fn lock(name: &str, path: &Path, write: bool) -> Result<File, VolumeError> {
             return Err(io::Error::other("it is not the device that the kernel has by that name"));
         }
         let deadline = Instant::now() + LOCK_WAIT;
+        if file.try_lock().is_err() {
+            tracing::info!("waiting for another program to unlock {}", path.display());
+        }
         loop {
             match file.try_lock() {
                 Ok(()) => return Ok(file),

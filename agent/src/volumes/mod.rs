@@ -47,7 +47,7 @@ pub fn preview(paths: &Paths, volumes: &[Volume], report: &mut v1::Plan) {
         return;
     }
     match Survey::take(paths) {
-        Ok(survey) => plan(volumes, &survey)
+        Ok(survey) => plan(volumes, &survey, |_, _| true)
             .iter()
             .for_each(|(volume, placement)| report::add_to_plan(report, volume, placement)),
         Err(error) => report.warnings.push(format!("volumes are left as they are: {error}")),

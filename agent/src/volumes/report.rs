@@ -80,20 +80,15 @@ pub fn bare_status(volume: &Volume, state: &str, reason: Option<String>) -> v1::
     v1::VolumeStatus { name, kind, state, reason, ..v1::VolumeStatus::default() }
 }
 
-pub fn status(
-    volume: &Volume,
-    placement: &Placement,
-    failure: Option<&String>,
-) -> v1::VolumeStatus {
+pub fn status(volume: &Volume, placement: &Placement) -> v1::VolumeStatus {
     let job = match placement {
         Ok(job) => job,
         Err(Obstacle::Waiting(why)) => return bare_status(volume, "waiting", Some(why.clone())),
         Err(Obstacle::Refused(why)) => return bare_status(volume, "refused", Some(why.clone())),
     };
-    let (state, reason) = match (job.steps.first(), failure) {
-        (None, _) => (READY, Some(job.notes.join("\n")).filter(|notes| !notes.is_empty())),
-        (Some(_), Some(failure)) => (FAILED, Some(failure.clone())),
-        (Some(&next), None) => (PENDING, Some(format!("yet to {}", describe(volume, job, next)))),
+    let (state, reason) = match job.steps.first() {
+        None => (READY, Some(job.notes.join("\n")).filter(|notes| !notes.is_empty())),
+        Some(&next) => (PENDING, Some(format!("yet to {}", describe(volume, job, next)))),
     };
     let has_step = |wanted: &[Step]| job.steps.iter().any(|step| wanted.contains(step));
     let made =

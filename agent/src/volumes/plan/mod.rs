@@ -77,14 +77,21 @@ pub enum Obstacle {
 
 pub type Placement = Result<Job, Obstacle>;
 
-/// In the order in which the jobs are to be done: each counts on the space that the earlier leave.
-pub fn plan<'a>(volumes: &'a [Volume], survey: &Survey) -> Vec<(&'a Volume, Placement)> {
+/// In the order in which the jobs are to be done: each counts on the space that the earlier leave,
+/// apart from those that the caller has given up on.
+pub fn plan<'a>(
+    volumes: &'a [Volume],
+    survey: &Survey,
+    will_try: impl Fn(&Volume, &Job) -> bool,
+) -> Vec<(&'a Volume, Placement)> {
     let mut volumes: Vec<_> = volumes.iter().collect();
     volumes.sort_by_cached_key(|volume| turn(volume, survey));
     let mut survey = survey.clone();
     let place = |volume| {
         let placement = plan_volume(volume, &survey);
-        if let Ok(job) = &placement {
+        if let Ok(job) = &placement
+            && will_try(volume, job)
+        {
             reserve(&mut survey, volume, job);
         }
         (volume, placement)

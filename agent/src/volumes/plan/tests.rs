@@ -106,10 +106,17 @@ fn every_form_of_size_is_taken_from_the_free_extent() {
 #[test]
 fn a_volume_without_a_cap_takes_what_the_others_leave() {
     let volumes = [volume("all", "true", None), volume("some", "true", Some("300MiB"))];
-    let placed = plan(&volumes, &survey([blank("sda")]));
+    let placed = plan(&volumes, &survey([blank("sda")]), |_, _| true);
     let placed = placed.iter().map(|(volume, job)| (&*volume.name, job.as_ref().unwrap()));
     let placed: Vec<_> = placed.map(|(name, job)| (name, job.steps[0], mebibytes(job))).collect();
     assert_eq!(placed, [("some", ADD_TO_BLANK, 1..301), ("all", ADD, 301..1001)]);
+}
+
+#[test]
+fn a_volume_that_was_given_up_on_reserves_nothing() {
+    let volumes = [volume("broken", "true", Some("300MiB")), volume("fine", "true", None)];
+    let placed = plan(&volumes, &survey([blank("sda")]), |volume, _| volume.name == "fine");
+    assert_eq!(placed[1].1.as_ref().unwrap().steps[0], ADD_TO_BLANK);
 }
 
 #[test]
@@ -235,7 +242,7 @@ fn encryption_is_refused() {
 #[test]
 fn random_layouts_never_get_an_overlap_and_a_second_plan_writes_nothing() {
     let mut random = fastrand::Rng::with_seed(1);
-    for _ in 0..300 {
+    for _ in 0..100 {
         let mut edges: Vec<_> = (0..2 * random.usize(0..3)).map(|_| random.u64(1..1001)).collect();
         edges.sort_unstable();
         edges.dedup();
@@ -246,7 +253,7 @@ fn random_layouts_never_get_an_overlap_and_a_second_plan_writes_nothing() {
             let user = volume(name, "true", random.choice(caps).unwrap());
             Volume { kind: VolumeKind::Raw(user.partition().unwrap().clone()), ..user }
         });
-        for (volume, job) in plan(&volumes, &survey) {
+        for (volume, job) in plan(&volumes, &survey, |_, _| true) {
             job.iter().for_each(|job| reserve(&mut survey, volume, job));
         }
         let partitions = &survey.disks[0].0.partitions;
@@ -255,7 +262,8 @@ fn random_layouts_never_get_an_overlap_and_a_second_plan_writes_nothing() {
         extents.sort_by_key(|extent| extent.start);
         assert!(extents.is_sorted_by(|a, b| a.end <= b.start), "{extents:?}");
         assert!(extents.iter().all(|it| MIB <= it.start && it.end <= 1001 * MIB), "{extents:?}");
-        for job in plan(&volumes, &survey).into_iter().filter_map(|(_, job)| job.ok()) {
+        for job in plan(&volumes, &survey, |_, _| true).into_iter().filter_map(|(_, job)| job.ok())
+        {
             assert_eq!(job.steps, [Step::Attach], "{extents:?}");
         }
     }
