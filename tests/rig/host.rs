@@ -189,8 +189,11 @@ impl Host {
 
 impl Drop for Inner {
     fn drop(&mut self) {
-        // Closes its standard input first.
-        let _ = self.keeper.wait();
+        drop(self.keeper.stdin.take());
+        // What made a test fail may also keep its host from ending.
+        if !thread::panicking() {
+            let _ = self.keeper.wait();
+        }
     }
 }
 

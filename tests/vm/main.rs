@@ -2,5 +2,6 @@
 
 mod approval;
 mod bonds;
+mod disks;
 mod links;
 mod rig;
