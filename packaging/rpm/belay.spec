@@ -57,6 +57,7 @@ systemctl --quiet disable belay.service || :
 /usr/bin/belay
 /usr/lib/systemd/system/*
 /usr/lib/tmpfiles.d/*
+/usr/libexec/belay
 /usr/share/bash-completion/completions/*
 /usr/share/fish/vendor_completions.d/*
 /usr/share/zsh/site-functions/*
