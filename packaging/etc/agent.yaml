@@ -22,7 +22,7 @@
 #rescue: true
 #rescueAfter: 5m
 
-# How long a boot waits for NICs that the documents name. Later ones are configured on arrival.
+# How long a boot waits for NICs, leases and volumes. Later ones are configured on arrival.
 #nicWait: 30s
 
 # Serve Prometheus metrics at http://ADDR/metrics. Off unless it is set.

@@ -40,7 +40,7 @@ pub struct Run {
     /// How long the controller has to be out of reach before that [default: 5m]
     #[arg(long, value_name = "DURATION", env = "BELAY_RESCUE_AFTER", value_parser = super::args::duration)]
     rescue_after: Option<Duration>,
-    /// How long the boot waits for missing NICs and leases [default: 30s]
+    /// How long the boot waits for NICs, leases and volumes [default: 30s]
     #[arg(long, value_name = "DURATION", env = "BELAY_NIC_WAIT", value_parser = super::args::duration)]
     nic_wait: Option<Duration>,
     /// Serve Prometheus metrics at http://ADDR/metrics, to anyone who can connect

@@ -244,13 +244,10 @@ impl Engine {
         if self.services.is_none() {
             return;
         }
-        let (status, resolved) = (self.status(&self.survey), &self.survey.resolved);
+        let (status, now) = (self.status(&self.survey), Instant::now());
+        let complete = self.has_started(&status, now);
         let Some(services) = &mut self.services else { return };
-        services.supervision.update(
-            &status,
-            resolved.waiting.is_empty() && resolved.unleased.is_empty(),
-            Instant::now(),
-        );
+        services.supervision.update(&status, complete, now);
         services.metrics.iter().for_each(|metrics| metrics.update(&status, &self.store.history));
         if let Some(uplink) = &services.uplink {
             uplink.set_status(status);

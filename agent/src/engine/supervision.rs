@@ -5,8 +5,34 @@ use std::time::{Duration, Instant};
 use belay_protocol::v1;
 use sd_notify::NotifyState;
 
+use super::attempt::DEFAULT_WINDOW;
+use super::proposal::Occasion;
+use super::{Activity, Engine};
+use crate::transaction::Judge;
+use crate::volumes;
+
+impl Engine {
+    /// Whether a service that started now would find every link, lease and volume, and keep them.
+    pub(super) fn has_started(&self, status: &v1::Status, now: Instant) -> bool {
+        let resolved = &self.survey.resolved;
+        resolved.waiting.is_empty()
+            && resolved.unleased.is_empty()
+            && !status.volumes.iter().any(volumes::is_expected)
+            && !self.awaits_boot_verdict(now)
+    }
+
+    /// Half the window is left to the services, since one of them may be the way to the controller.
+    fn awaits_boot_verdict(&self, now: Instant) -> bool {
+        let Activity::Trying(attempt) = &self.activity else { return false };
+        let window = attempt.proposal.revision.confirm_within.unwrap_or(DEFAULT_WINDOW);
+        attempt.proposal.occasion == Occasion::Boot
+            && attempt.trial.judge() != Judge::Operator
+            && attempt.trial.time_left(now) > window / 2
+    }
+}
+
 pub struct Supervision {
-    /// Until then, readiness waits for missing links and leases.
+    /// Until then, readiness waits for [`Engine::has_started`].
     ready_by: Option<Instant>,
     /// The interval, and the next beat.
     heartbeat: Option<(Duration, Instant)>,
@@ -23,7 +49,6 @@ impl Supervision {
         self.ready_by.into_iter().chain(self.heartbeat.map(|(_, next)| next)).min()
     }
 
-    /// `complete` says that every link is there and has its lease.
     pub fn update(&mut self, status: &v1::Status, complete: bool, now: Instant) {
         let line = line(status);
         let mut news = Vec::new();

@@ -17,6 +17,7 @@ use std::io;
 
 use belay_documents::volume::Volume;
 use belay_protocol::v1;
+pub use report::is_expected;
 pub use worker::Worker;
 
 use self::converge::Attempts;

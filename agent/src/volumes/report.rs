@@ -11,7 +11,13 @@ use crate::discover::disks;
 
 pub const READY: &str = "ready";
 pub const PENDING: &str = "pending";
+const WAITING: &str = "waiting";
 pub const FAILED: &str = "failed";
+
+/// Not ready, but it may be soon without anyone's help.
+pub fn is_expected(volume: &v1::VolumeStatus) -> bool {
+    [PENDING, WAITING].contains(&volume.state.as_str())
+}
 
 pub fn describe(volume: &Volume, job: &Job, step: Step) -> String {
     let point = job.mount_point.as_deref().unwrap_or(Path::new("")).display();
@@ -83,7 +89,7 @@ pub fn bare_status(volume: &Volume, state: &str, reason: Option<String>) -> v1::
 pub fn status(volume: &Volume, placement: &Placement) -> v1::VolumeStatus {
     let job = match placement {
         Ok(job) => job,
-        Err(Obstacle::Waiting(why)) => return bare_status(volume, "waiting", Some(why.clone())),
+        Err(Obstacle::Waiting(why)) => return bare_status(volume, WAITING, Some(why.clone())),
         Err(Obstacle::Refused(why)) => return bare_status(volume, "refused", Some(why.clone())),
     };
     let (state, reason) = match job.steps.first() {
