@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 use std::env;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{LazyLock, Mutex, PoisonError};
 
 /// Names a folder of binaries to use as they are.
 pub const PREBUILT: &str = "BELAY_TEST_BINARIES";
@@ -21,6 +21,21 @@ pub fn controller(name: &str) -> PathBuf {
 pub fn all() -> PathBuf {
     built("belay-agent");
     built("belay-controller")
+}
+
+/// The folder with their `.deb` packages, which are only ever installed in a guest.
+pub fn debian_packages() -> &'static Path {
+    static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
+        let binaries = all();
+        let folder = binaries.join("packages");
+        let _ = std::fs::remove_dir_all(&folder);
+        let mut build = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../packaging/build"));
+        build.args(["--format", "deb", "--binaries"]).arg(binaries).arg("--out").arg(&folder);
+        let output = build.output().expect("packaging/build runs");
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        folder
+    });
+    &FOLDER
 }
 
 /// Cargo does not build one package's binaries for another's tests, so stale ones would be tested.

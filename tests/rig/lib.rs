@@ -21,6 +21,7 @@ mod state;
 
 use std::time::{Duration, Instant};
 
+pub use binaries::debian_packages;
 pub use command::{Cmd, Output, Process};
 pub use controller::{Agent, Controller};
 pub use crash::CrashMatrix;

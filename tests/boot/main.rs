@@ -1,0 +1,7 @@
+//! The packages, installed on a whole distribution with systemd as PID 1. See `scripts/test --boot`.
+
+mod controller;
+mod life_cycle;
+mod network_manager;
+mod server;
+mod site;

@@ -1,0 +1,57 @@
+//! A server that is already running under NetworkManager.
+
+use belay_tests::{eventually, wait_for};
+
+use crate::server::{MAC, Manager, NIC, Server};
+use crate::site::{CONTROLLER_URL, Site};
+
+#[test]
+fn a_link_is_taken_from_network_manager_and_handed_back() {
+    let site = Site::new();
+    let (_dhcp, controller) = (site.dhcp("192.0.2"), site.controller());
+    let mut server = Server::new(&site, Manager::NetworkManager);
+    server.wait_for_lease();
+    server.install("belay");
+    server.sh(&format!("belay join {CONTROLLER_URL} {}", controller.token()));
+    let id = wait_for("the machine is connected", || {
+        let machine = controller.ctl("machine list -o json").json()[0].take();
+        (machine["online"] == true).then(|| machine["id"].as_str().unwrap().to_owned())
+    });
+    let approve = format!("machine approve {id} --name web1 --role worker --nic {MAC}");
+
+    println!("undoing a takeover");
+    let dead_end = "--address 192.0.2.10/24 --gateway 192.0.2.254 --confirm-within 30s -o json";
+    let ending = controller.ctl(&approve).args(dead_end).run().exited(1).json();
+    assert_eq!(ending["outcome"]["verdict"], "rolled-back", "{}", ending["outcome"]);
+    assert_handed_back(&mut server);
+
+    println!("taking over");
+    let addressing = "--address 192.0.2.10/24 --gateway 192.0.2.1 --confirm-within 2m";
+    controller.ctl(&approve).args(addressing).ok();
+    assert_taken_over(&mut server, &site);
+    server.reboot();
+    assert_taken_over(&mut server, &site);
+    server.sh("belay doctor");
+
+    println!("removing the package");
+    server.sh("dpkg --purge belay; [ ! -e /var/lib/belay ]");
+    assert_handed_back(&mut server);
+    assert_eq!(server.sh("find /etc -iname '*belay*'"), "");
+}
+
+#[track_caller]
+fn assert_taken_over(server: &mut Server, site: &Site) {
+    assert!(state(server).contains("(unmanaged)"), "{}", state(server));
+    assert_eq!(server.addresses(), ["192.0.2.10/24"]);
+    eventually("the server answers", || site.host.reaches("192.0.2.10"));
+}
+
+#[track_caller]
+fn assert_handed_back(server: &mut Server) {
+    eventually("NetworkManager has the link", || state(server) == "100 (connected)");
+    server.wait_for_lease();
+}
+
+fn state(server: &mut Server) -> String {
+    server.sh(&format!("nmcli --get-values GENERAL.STATE device show {NIC}"))
+}
