@@ -12,6 +12,13 @@ pub fn boot_id() -> io::Result<String> {
     Ok(fs::read_to_string(BOOT_ID)?.trim().to_owned())
 }
 
+pub fn hostname() -> String {
+    fs::read("/proc/sys/kernel/hostname")
+        .ok()
+        .and_then(|bytes| printable(&bytes))
+        .unwrap_or_default()
+}
+
 pub fn describe(warnings: &mut Vec<String>) -> v1::Host {
     let mut flags = Vec::new();
     let mut read = |path: &str, identifier: Option<&str>| {
@@ -30,7 +37,7 @@ pub fn describe(warnings: &mut Vec<String>) -> v1::Host {
         value
     };
     v1::Host {
-        hostname: read("/proc/sys/kernel/hostname", None).unwrap_or_default(),
+        hostname: hostname(),
         kernel: read("/proc/sys/kernel/osrelease", None).unwrap_or_default(),
         boot_id: read(BOOT_ID, None).unwrap_or_default(),
         uuid: read("/sys/class/dmi/id/product_uuid", Some("uuid")),

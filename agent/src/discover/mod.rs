@@ -8,7 +8,7 @@ pub mod links;
 use belay_protocol::v1;
 
 pub use disks::watch as watch_disks;
-pub use host::boot_id;
+pub use host::{boot_id, hostname};
 
 /// Never fails: what could not be read is listed in the warnings.
 pub fn inventory(links: Vec<v1::Link>) -> v1::Inventory {

@@ -34,6 +34,8 @@ impl Hardware {
                     let inventory: &mut v1::Inventory =
                         inventory.get_or_insert_with(|| discover::inventory(links.clone()));
                     inventory.links.clone_from(links);
+                    // Belay may have changed it since.
+                    inventory.host.iter_mut().for_each(|host| host.hostname = discover::hostname());
                     report(inventory.clone());
                 }
             }

@@ -1,13 +1,16 @@
 //! The one task that owns kernel writes. Everything else wakes it with an [`Event`]; it then reads afresh.
 //!
 //! - `proposal` works out what a request would do.
-//! - `attempt` journals and applies it, runs its trial, and commits.
+//! - `attempt` journals and applies it, and runs its trial.
+//! - `commit` keeps it, and `case` records the outcome either way.
 //! - `undo` takes it back.
 //! - `repair` keeps the running configuration in place between changes.
 //! - `local` and `remote` take requests from the command line and from the controller.
 
 mod attempt;
 mod backoff;
+mod case;
+mod commit;
 mod declaration;
 mod disks;
 mod hardware;

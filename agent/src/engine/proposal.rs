@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use belay_documents::model::Family;
+use belay_documents::model::{Family, Probe};
 use belay_documents::{Change, Config, Input};
 use belay_protocol::v1::{self, Class, Mode};
 
@@ -54,6 +54,25 @@ pub enum Subject {
         desired: Desired,
         files: Vec<(Setting, Value)>,
     },
+}
+
+impl Proposal {
+    /// Whether anything takes effect now.
+    pub fn acts(&self) -> bool {
+        !self.report.steps.is_empty()
+            || self.report.changes.iter().any(|it| takes_effect(it) && !it.held)
+    }
+
+    pub fn task(&self) -> Task<'_> {
+        Task::Change { check_conflicts: false, excused: Some(&self.excused) }
+    }
+
+    pub fn probes(&self) -> Vec<Probe> {
+        match &self.subject {
+            Subject::Documents { effective, .. } => effective.probes(),
+            Subject::Declarations { .. } => Vec::new(),
+        }
+    }
 }
 
 impl Subject {

@@ -6,7 +6,8 @@ use std::time::Duration;
 use belay_documents::Input;
 use belay_protocol::v1::{self, Verdict};
 
-use super::attempt::{Case, DEFAULT_HOLD};
+use super::attempt::DEFAULT_HOLD;
+use super::case::Case;
 use super::proposal::{Occasion, Proposal};
 use super::{Activity, Engine, reboot};
 use crate::control::{Documents, Failure};

@@ -2,8 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use super::attempt::{Case, DEFAULT_HOLD};
+use super::attempt::DEFAULT_HOLD;
 use super::backoff::Backoff;
+use super::case::Case;
 use super::proposal::Occasion;
 use super::{Activity, DriftPolicy, Engine, reboot, running};
 use crate::plan::{self, Manner, Owned, Write};

@@ -4,7 +4,8 @@ use std::time::{Duration, Instant};
 
 use belay_protocol::v1::{self, Verdict};
 
-use super::attempt::{Attempt, Case, DEFAULT_WINDOW};
+use super::attempt::{Attempt, DEFAULT_WINDOW};
+use super::case::Case;
 use super::{Activity, Engine, reboot};
 use crate::control::{Failure, Reply, Report, Respond};
 use crate::plan::Desired;

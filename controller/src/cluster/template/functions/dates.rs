@@ -121,24 +121,12 @@ fn parse(layout: &str, text: &str) -> Result<ZonedDateTime> {
 /// Go's durations, such as `-1.5h` and `1h30m`.
 fn parse_duration(text: &str) -> Result<SignedDuration> {
     let invalid = || format!("{text:?} is not a duration such as 1h30m");
-    let is_number = |c: char| c.is_ascii_digit() || c == '.';
-    let (mut rest, mut nanos) = (text.strip_prefix(['-', '+']).unwrap_or(text), 0.0);
-    while !matches!(rest, "" | "0") {
-        let (number, tail) = rest.split_at(rest.find(|c| !is_number(c)).unwrap_or(rest.len()));
-        let (unit, tail) = tail.split_at(tail.find(is_number).unwrap_or(tail.len()));
-        let unit = match unit {
-            "ns" => 1.0,
-            "us" | "µs" => 1e3,
-            "ms" => 1e6,
-            "s" => 1e9,
-            "m" => 60e9,
-            "h" => 3600e9,
-            _ => return Err(invalid()),
-        };
-        nanos += number.parse::<f64>().map_err(|_| invalid())? * unit;
-        rest = tail;
-    }
-    Ok(SignedDuration::from_nanos(if text.starts_with('-') { -nanos } else { nanos } as i64))
+    let digits =
+        Some(text.strip_prefix(['-', '+']).unwrap_or(text)).filter(|digits| !digits.is_empty());
+    let length = digits
+        .and_then(belay_documents::go_duration)
+        .and_then(|it| SignedDuration::try_from(it).ok());
+    length.map(|length| if text.starts_with('-') { -length } else { length }).ok_or_else(invalid)
 }
 
 fn duration(seconds: i64) -> String {
