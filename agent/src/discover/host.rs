@@ -50,7 +50,9 @@ pub fn describe(warnings: &mut Vec<String>) -> v1::Host {
 
 pub(super) fn explain(error: &io::Error) -> String {
     match error.kind() {
-        io::ErrorKind::PermissionDenied => "permission denied; run this as root".into(),
+        io::ErrorKind::PermissionDenied if !nix::unistd::geteuid().is_root() => {
+            "permission denied; run this as root".into()
+        }
         _ => error.to_string(),
     }
 }

@@ -58,7 +58,7 @@ impl Guest {
         }
     }
 
-    /// Pulls a cable out, or puts it back.
+    /// Pulls a cable out, or puts it back. On cable 0 the e1000e does not notice.
     pub fn set_cable(&self, cable: u8, plugged: bool) {
         for end in ["near", "far"] {
             monitor(&format!("set_link {end}{cable} {}", if plugged { "on" } else { "off" }));
