@@ -1,29 +1,26 @@
-//! Where the page is served, and its TLS.
+//! Where the page is served.
 
 use std::error::Error;
-use std::fs;
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
 use axum::serve::Listener;
 use belay_protocol::parse_listen;
-use belay_protocol::tls::{self, Credentials};
 use clap::Args;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use hyper_util::service::TowerToHyperService;
-use rustls::ServerConfig;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
-use tokio_rustls::TlsAcceptor;
-use tracing::{debug, info};
+use tracing::{debug, info, warn};
 use url::Url;
 
+use super::certificates::Certificates;
 use crate::service::{Service, WebAddress};
 
 type Result<T, E = Box<dyn Error>> = std::result::Result<T, E>;
@@ -33,7 +30,7 @@ const PATIENCE: Duration = Duration::from_secs(20);
 /// Browsers must not use up the file descriptors that hosts need.
 const MOST_CONNECTIONS: usize = 256;
 
-#[derive(Args, Default)]
+#[derive(Args)]
 #[command(next_help_heading = "Web page")]
 pub struct Settings {
     /// Serve the web page here, with TLS unless this is loopback. `belayctl web login` signs in
@@ -75,50 +72,25 @@ pub async fn start(service: &Service, settings: Settings) -> Result<()> {
     if secured && url.scheme() != "https" {
         return Err(format!("the page on {bound} has TLS, so --web-url must be https").into());
     }
-    let tls = secured.then(|| acceptor(service, &settings, [&url, &own_url])).transpose()?;
+    let tls = match (&settings.web_cert, &settings.web_key) {
+        (Some(chain), Some(key)) => Some(Certificates::given(chain, key)?),
+        _ => secured.then(|| Certificates::issued(service.clone(), &url)),
+    };
     tokio::spawn(serve(listener, tls, super::router(service.clone(), url.scheme() == "https")));
     service.set_web_address(WebAddress(url));
     info!("web page at {own_url}; sign in with `belayctl web login`");
     Ok(())
 }
 
-fn acceptor(service: &Service, settings: &Settings, urls: [&Url; 2]) -> Result<TlsAcceptor> {
-    let read = |path: &Path| {
-        fs::read_to_string(path).map_err(|error| format!("cannot read {}: {error}", path.display()))
-    };
-    let credentials = match (&settings.web_cert, &settings.web_key) {
-        (Some(chain), Some(key)) => Credentials { certificate: read(chain)?, key: read(key)? },
-        _ => service.authority().web_credentials(names(urls))?,
-    };
-    let config = || -> Result<ServerConfig> {
-        let (chain, key) = credentials.to_der()?;
-        Ok(ServerConfig::builder_with_provider(tls::provider())
-            .with_protocol_versions(&[&rustls::version::TLS13])?
-            .with_no_client_auth()
-            .with_single_cert(chain, key)?)
-    };
-    let config = config().map_err(|error| format!("cannot use --web-cert and --web-key: {error}"));
-    Ok(Arc::new(config?).into())
-}
-
-/// What a browser may call this machine.
-fn names(urls: [&Url; 2]) -> Vec<String> {
-    let hostname = fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
-    let hosts = urls.into_iter().filter_map(Url::host_str);
-    let all = hosts.chain([hostname.trim(), "localhost", "127.0.0.1", "::1"]);
-    let valid = |name: &&str| rustls::pki_types::ServerName::try_from(*name).is_ok();
-    let mut names: Vec<String> =
-        all.map(|name| name.trim_matches(['[', ']'])).filter(valid).map(Into::into).collect();
-    names.sort();
-    names.dedup();
-    names
-}
-
-async fn serve(mut listener: TcpListener, tls: Option<TlsAcceptor>, router: Router) {
+async fn serve(mut listener: TcpListener, mut certificates: Option<Certificates>, router: Router) {
     let places = Arc::new(Semaphore::new(MOST_CONNECTIONS));
     while let Ok(place) = places.clone().acquire_owned().await {
         let (stream, peer) = Listener::accept(&mut listener).await;
-        let (tls, router) = (tls.clone(), router.clone());
+        let tls = certificates.as_mut().map(|them| them.acceptor(stream.local_addr()?.ip()));
+        let Ok(tls) = tls.transpose().map_err(|why| warn!("cannot answer a browser: {why}")) else {
+            continue;
+        };
+        let router = router.clone();
         tokio::spawn(async move {
             let _ = stream.set_nodelay(true);
             match tls {

@@ -5,6 +5,7 @@
 
 mod actions;
 mod assets;
+mod certificates;
 mod diagram;
 mod edit;
 mod fleet;
