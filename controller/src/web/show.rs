@@ -4,7 +4,7 @@ use std::borrow::Borrow;
 use std::fmt::Display;
 
 use belay_protocol::text;
-use belay_protocol::v1::{Action, Machine};
+use belay_protocol::v1::{Action, Class, Machine, Plan};
 use jiff::Timestamp;
 
 /// The colour of a state, a condition, a verdict or a class, as a CSS class.
@@ -53,6 +53,11 @@ pub fn title(machine: &Machine) -> &str {
 
 pub fn same(one: impl AsRef<str>, other: impl AsRef<str>) -> bool {
     one.as_ref() == other.as_ref()
+}
+
+/// True of a host's first configuration, and of one that is applied with the mode `now`.
+pub fn skips_a_reboot(plan: &Plan) -> bool {
+    plan.changes.iter().any(|change| change.class() == Class::RebootRequired && !change.held)
 }
 
 pub fn sign(action: Action) -> (&'static str, &'static str) {
