@@ -9,6 +9,7 @@
 //! ```
 
 mod binaries;
+mod browser;
 mod command;
 mod controller;
 mod crash;
@@ -22,6 +23,7 @@ mod state;
 use std::time::{Duration, Instant};
 
 pub use binaries::debian_packages;
+pub use browser::Browser;
 pub use command::{Cmd, Output, Process};
 pub use controller::{Agent, Controller};
 pub use crash::CrashMatrix;
