@@ -80,3 +80,33 @@ async fn a_form_needs_the_token_of_this_sign_in_and_must_come_from_this_site() {
         assert_eq!((page.status, site.machine(&host).state().name().as_str()), (status, state));
     }
 }
+
+#[tokio::test]
+async fn a_read_only_operator_looks_but_cannot_act_and_is_out_once_revoked() {
+    let mut site = Site::new().await;
+    let host = site.enrol(inventory());
+    let basis = site.get(&format!("/hosts/{}/reject", host.id)).await.value("basis").to_owned();
+    let (service, admin) = (site.fixture.service.clone(), site.fixture.admin.clone());
+    let key = tls::generate_key().unwrap();
+    let csr = tls::signing_request(&key).unwrap();
+    let request = v1::CreateOperatorRequest { name: "auditor".into(), csr, read_only: true };
+    let certificate = service.create_operator(&admin, request).unwrap().certificate;
+    let auditor = tls::Credentials { certificate, key };
+    site.open(&site.link(&auditor)).await;
+
+    for path in ["/".into(), format!("/hosts/{}", host.id)] {
+        let page = site.get(&path).await;
+        page.assert_has("rack1-a");
+        assert!(!page.html.contains("/edit") && !page.html.contains("/reject"), "{path}");
+    }
+    let form = format!("csrf={}&basis={basis}&step=send&id=1", site.get("/").await.value("csrf"));
+    for path in pages(&host).into_iter().filter(|path| path != "/logout") {
+        let page = site.send(Request::post(&path), form.clone()).await;
+        page.assert_has("auditor are read-only");
+    }
+    assert_eq!(site.machine(&host).state().name(), "pending");
+
+    let unspent = site.link(&auditor);
+    service.revoke_operator(&admin, "auditor").unwrap();
+    assert_eq!([site.get("/").await.status, site.get(&unspent).await.status], [401; 2]);
+}
