@@ -1,5 +1,6 @@
 # Settings of the Belay agent. Run `systemctl restart belay` after a change; that leaves the network
-# as it is. Flags and BELAY_* variables win over this file, and this file wins over belay.* on the
+# as it is, unless a change is on trial.
+# Flags and BELAY_* variables win over this file, and this file wins over belay.* on the
 # kernel command line. The commented values are the defaults, where there is one.
 
 # The controller, or a list of addresses of the same one.

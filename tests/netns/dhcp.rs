@@ -377,3 +377,37 @@ fn dhcpv6_leases_an_address_and_confirms_it_after_a_restart() {
     lab.wait_for_state("bound");
     assert_eq!(lab.host.addresses("eth0"), ["2001:db8::100/128"]);
 }
+
+#[test]
+fn the_last_static_address_stays_until_a_server_has_answered() {
+    let lab = Lab::new();
+    let mut server = lab.switch.dnsmasq(ONE_ADDRESS);
+    let fixed = belay_tests::documents::link("eth0", &["192.0.2.10/24"], serde_json::json!({}));
+    let to_dhcp_fails = || {
+        lab.host.apply(&dhcp("")).args("--confirm-within 1s").run().exited(1);
+        assert_eq!(lab.host.addresses("eth0"), ["192.0.2.10/24"]);
+    };
+    lab.lease("");
+    lab.apply(&fixed);
+    server.stop();
+    // The stored lease is valid by the clock, but nobody vouches for it.
+    to_dhcp_fails();
+
+    // Nor does a client that was added earlier, and has never had an answer.
+    let unanswered = dhcp("clientIdentifier: none");
+    lab.apply(&(unanswered.clone() + &fixed));
+    lab.host.apply(&unanswered).args("--confirm-within 1s").run().exited(1);
+    assert_eq!(lab.host.addresses("eth0"), ["192.0.2.10/24"]);
+}
+
+#[test]
+fn damaged_leases_do_not_keep_a_host_off_the_network() {
+    let mut lab = Lab::new();
+    let _server = lab.switch.dnsmasq(ONE_ADDRESS);
+    lab.lease("");
+    lab.daemon.stop();
+    fs::write(lab.host.path("/var/lib/belay/leases.json"), "").unwrap();
+    lab.host.reboot();
+    lab.daemon = lab.host.daemon();
+    lab.wait_for_addresses(&[LEASED]);
+}

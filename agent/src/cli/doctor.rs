@@ -7,6 +7,7 @@ use std::time::SystemTime;
 
 use belay_protocol::output;
 use belay_protocol::text::{Cell, Table, Tone};
+use belay_protocol::token::Token;
 use nix::sys::statfs::{TMPFS_MAGIC, statfs};
 use nix::unistd::{AccessFlags, access};
 use serde::Serialize;
@@ -54,7 +55,10 @@ type Found = (Verdict, String);
 
 pub fn run(global: &Global) -> ExitCode {
     let paths = global.paths();
-    let (settings, problems) = Run::from_environment().complete(&paths);
+    let (settings, mut problems) = Run::from_environment().complete(&paths);
+    problems.extend(
+        settings.token.iter().filter_map(|it| it.parse::<Token>().err()).map(|why| why.to_string()),
+    );
     let checks = [
         ("drivers", drivers()),
         ("managers", other_managers(global)),

@@ -4,10 +4,12 @@ use std::process::ExitCode;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
+use belay_protocol::dial::ControllerUrl;
 use belay_protocol::output;
 use belay_protocol::v1::ControllerStatus;
 
 use super::args::Global;
+use super::settings::Run;
 use super::{dispatch, inspect};
 use crate::control::{Failure, Reply, Request};
 use crate::paths::Paths;
@@ -22,13 +24,23 @@ const ASK_EVERY: Duration = Duration::from_millis(100);
 
 pub fn run(global: &Global, url: String, token: String) -> Result<ExitCode, Failure> {
     let paths = global.paths();
+    let (configured, _) = Run::from_environment().complete(&paths);
+    let parsed = |url: &String| url.parse::<ControllerUrl>().ok();
+    if !configured.controllers.is_empty()
+        && !configured.controllers.iter().any(|it| parsed(it) == parsed(&url))
+    {
+        return Err(Failure::Input(format!(
+            "the settings name the controller {}, which would win at the next start; set `controller:` in /etc/belay/agent.yaml first",
+            configured.controllers.join(", ")
+        )));
+    }
     let (status, advice) =
         if ask(&paths, &Request::Join { url: url.clone(), token: token.clone() })?.is_some() {
             let status = wait(|| {
                 std::thread::sleep(ASK_EVERY);
                 ask(&paths, &Request::Status)
             });
-            (status?, "")
+            (status.inspect_err(|_| drop(ask(&paths, &Request::AbandonJoin)))?, "")
         } else {
             let _lock = Lock::take(&paths).map_err(Failure::of)?;
             let (events, inbox) = mpsc::channel();

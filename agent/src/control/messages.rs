@@ -20,7 +20,9 @@ pub enum Request {
     Confirm {
         force: bool,
     },
+    AbandonJoin,
     Resume,
+
     Status,
     History,
     /// The physical links, with what LLDP has told the daemon.

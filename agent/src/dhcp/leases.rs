@@ -24,6 +24,9 @@ struct Entry {
     family: Family,
     identity: Vec<u8>,
     lease: Lease,
+    /// A server has granted it to the client that is running now.
+    #[serde(skip)]
+    acknowledged: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -83,13 +86,35 @@ impl Entry {
 
 impl Leases {
     pub fn load(paths: &Paths) -> Result<Self, StoreError> {
-        let stored: Option<LeaseFile> = file::load(&path(paths))?;
+        let stored: Option<LeaseFile> = match file::load(&path(paths)) {
+            // The servers have the originals, so this must not keep a host off the network.
+            Err(StoreError::Damaged { path, why }) => {
+                tracing::warn!(
+                    "{} is damaged ({why}); the leases are asked for anew",
+                    path.display()
+                );
+                None
+            }
+            other => other?,
+        };
         Ok(stored.map(|file| file.into_leases(&Clocks::now())).unwrap_or_default())
     }
 
     /// The client's lease, unless it has ended.
     pub fn valid_for(&self, client: &Client) -> Option<&Lease> {
         self.last_of(client).filter(|lease| Moment::now() < lease.term.ends())
+    }
+
+    /// A lease from an earlier run may be valid by the clock, and still be refused.
+    pub fn is_acknowledged(&self, client: &Client) -> bool {
+        self.0.iter().any(|entry| entry.belongs_to(client) && entry.acknowledged)
+    }
+
+    pub(super) fn doubt(&mut self, client: &Client) {
+        self.0
+            .iter_mut()
+            .filter(|entry| entry.belongs_to(client))
+            .for_each(|entry| entry.acknowledged = false);
     }
 
     pub(super) fn last_of(&self, client: &Client) -> Option<&Lease> {
@@ -109,6 +134,7 @@ impl Leases {
             family: client.family,
             identity: client.identity(),
             lease,
+            acknowledged: true,
         }));
     }
 

@@ -167,6 +167,7 @@ impl Worker {
             session.update(client.clone(), &mut self.leases);
             self.sessions.push(session);
         }
+        stopped.iter().for_each(|session| self.leases.doubt(&session.client));
     }
 
     /// Whether the engine has anything new to look at. A count of bad replies is not worth waking it.

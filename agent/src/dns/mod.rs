@@ -3,6 +3,7 @@
 mod hostname;
 mod resolv_conf;
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use belay_documents::model::{Hostname, Resolver};
@@ -33,12 +34,13 @@ struct Resolution {
     search: Option<Vec<String>>,
 }
 
-/// Empty if there is nothing to say.
+/// Empty if there is nothing to say. `displaced` is what the files held before Belay wrote them.
 pub fn wanted(
     paths: &Paths,
     resolver: Option<&Resolver>,
     hostname: Option<&Hostname>,
     leases: &[(&Client, &Lease)],
+    displaced: &BTreeMap<Setting, Value>,
 ) -> Result<Vec<(Setting, Value)>, DnsError> {
     let mut leases = leases.to_vec();
     leases.sort_by_key(|(client, _)| (client.settings.route_metric, client.family, &client.name));
@@ -48,7 +50,12 @@ pub fn wanted(
     let mut wanted = Vec::new();
     if let Some(resolution) = merge(resolver.unwrap_or(&Resolver::default()), own_domain, &leases)?
     {
-        wanted.push(resolv_conf::setting(paths, &resolution, settings::resolved_is_in_use(paths))?);
+        wanted.push(resolv_conf::setting(
+            paths,
+            &resolution,
+            settings::resolved_is_in_use(paths),
+            displaced,
+        )?);
     }
     if let Some(name) = name {
         wanted.extend(name.settings(paths)?);
@@ -132,7 +139,7 @@ mod tests {
         let paths = Paths::new(Some(folder.path().into()));
         let id = Value::file("0123456789abcdef0123456789abcdef\n".into(), 0o444);
         settings::write(&paths, &Setting::File("/etc/machine-id".into()), &id).unwrap();
-        let wanted = wanted(&paths, resolver, hostname, leases).unwrap();
+        let wanted = wanted(&paths, resolver, hostname, leases, &BTreeMap::new()).unwrap();
         wanted.iter().map(|(setting, value)| format!("{setting}: {value}")).collect()
     }
 

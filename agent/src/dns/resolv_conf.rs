@@ -1,5 +1,6 @@
 //! Where resolver settings go: to systemd-resolved if `resolv.conf` leads there, else into `resolv.conf`.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::Resolution;
@@ -16,6 +17,7 @@ pub fn setting(
     paths: &Paths,
     resolution: &Resolution,
     resolved_in_use: bool,
+    displaced: &BTreeMap<Setting, Value>,
 ) -> Result<(Setting, Value), SettingError> {
     let file = Setting::File(PATH.into());
     let current = settings::read(paths, &file)?;
@@ -24,7 +26,13 @@ pub fn setting(
     if resolved_in_use && leads_to_resolved(&current, &text) {
         return Ok((Setting::Resolved, Value::file(drop_in(resolution), 0o644)));
     }
-    Ok((file, current.with_content(rewrite(&text, resolution))))
+    let original = match displaced.get(&file) {
+        Some(Value::Symlink { target, .. }) => {
+            settings::read_through_links(paths, &Path::new("/etc").join(target.as_os_str()))
+        }
+        other => other.and_then(Value::text).unwrap_or_default().to_owned(),
+    };
+    Ok((file, current.with_content(rewrite(&with_lost_lines(&text, &original), resolution))))
 }
 
 fn leads_to_resolved(current: &Value, text: &str) -> bool {
@@ -74,6 +82,20 @@ fn rewrite(text: &str, resolution: &Resolution) -> String {
     lines.join("\n") + "\n"
 }
 
+/// Brings back the host's own servers and search list, which an earlier rewrite may have replaced.
+fn with_lost_lines(text: &str, original: &str) -> String {
+    let mut text = text.to_owned() + "\n";
+    for keywords in [&["nameserver"][..], &["search", "domain"]] {
+        let is_one = |line: &&str| {
+            line.split_whitespace().next().is_some_and(|word| keywords.contains(&word))
+        };
+        if !hosts_own_lines(&text).any(|line| is_one(&line)) {
+            text.extend(hosts_own_lines(original).filter(is_one).flat_map(|line| [line, "\n"]));
+        }
+    }
+    text
+}
+
 fn hosts_own_lines(text: &str) -> impl Iterator<Item = &str> {
     let (before, block) = text.split_once(BEGIN).unwrap_or((text, ""));
     before.lines().chain(block.split_once(END).map_or("", |(_, after)| after).lines())
@@ -108,9 +130,15 @@ mod tests {
             ["search new.example", "nameserver 192.0.2.1", "options rotate"]
         );
         assert_eq!(rewrite(&once, &search_only), once);
+        let servers_only =
+            rewrite(&with_lost_lines(&once, host), &resolution(&["192.0.2.53"], None));
         assert_eq!(
-            settings_in(&rewrite(&once, &resolution(&["192.0.2.53"], None))),
-            ["nameserver 192.0.2.53", "options rotate"]
+            settings_in(&servers_only),
+            ["nameserver 192.0.2.53", "options rotate", "domain old.example"]
+        );
+        assert_eq!(
+            settings_in(&rewrite(&with_lost_lines(&servers_only, host), &search_only)),
+            ["search new.example", "options rotate", "nameserver 192.0.2.1"]
         );
     }
 
@@ -131,7 +159,8 @@ mod tests {
             make(&paths.host(PATH));
             for runs in [false, true] {
                 let (chosen, _) =
-                    setting(&paths, &resolution(&["192.0.2.53"], None), runs).unwrap();
+                    setting(&paths, &resolution(&["192.0.2.53"], None), runs, &BTreeMap::new())
+                        .unwrap();
                 assert_eq!(chosen == Setting::Resolved, runs && leads_to_resolved);
             }
         }

@@ -41,7 +41,7 @@ impl Engine {
         // The preview shows removals that must wait for a lease.
         let survey = proposal.survey.take();
         let writes = survey.is_some();
-        let first = survey.filter(|survey| survey.resolved.unleased.is_subset(&proposal.excused));
+        let first = survey.filter(|survey| survey.resolved.unproven.is_subset(&proposal.excused));
         let trial = Trial::new(judge, window, Instant::now());
         let mut attempt = Box::new(Attempt {
             proposal,

@@ -33,6 +33,10 @@ impl Engine {
                 self.propose(documents, revision, Occasion::Request)
                     .map(|proposal| Reply::Plan(proposal.report))
             }
+            Request::AbandonJoin => {
+                self.abandon_join();
+                self.fresh_status()
+            }
             Request::Resume => self.resume().and_then(|()| self.fresh_status()),
             Request::Status => self.fresh_status(),
             Request::History => self.usable().map(|()| Reply::History(self.store.history.clone())),
@@ -102,7 +106,7 @@ impl Engine {
                     links_here(&survey.snapshot)
                 )));
             }
-            if !survey.resolved.unleased.is_empty() {
+            if !survey.resolved.unproven.is_empty() {
                 let removes = survey.plan.steps.iter().any(|step| {
                     matches!(
                         step.write,
@@ -111,12 +115,12 @@ impl Engine {
                         )
                     )
                 });
-                if removes && !survey.resolved.unleased.is_subset(&proposal.excused) {
+                if removes && !survey.resolved.unproven.is_subset(&proposal.excused) {
                     return Err(Failure::of(
                         "nothing was changed: moving to DHCP needs the daemon; start `belay run` first",
                     ));
                 }
-                proposal.excused.clone_from(&survey.resolved.unleased);
+                proposal.excused.clone_from(&survey.resolved.unproven);
                 proposal.report.warnings.push(
                     "DHCP needs the daemon: there is no lease until `belay run` starts".into(),
                 );

@@ -10,7 +10,7 @@ use belay_protocol::v1::{self, Class, Mode};
 use super::{Activity, Engine, running};
 use crate::control::{Documents, Failure};
 use crate::dhcp::Leases;
-use crate::network::{Device, LinkChange, LinkId, Step};
+use crate::network::{Address, Device, LinkChange, LinkId, Step};
 use crate::plan::{self, Desired, Owned, Snapshot, Words, Write};
 use crate::reconcile::{Goal, ReconcileError, Survey, Task};
 use crate::resolve::{Fallback, Intent, Macs};
@@ -254,7 +254,12 @@ impl Engine {
         let rivals: Vec<String> =
             new.filter_map(|link| managers::rival(&self.paths, link, host)).collect();
         survey.plan.refusals.extend(rivals);
-        (proposal.excused, proposal.survey) = (before.unleased, Some(survey));
+        let mut excused = before.unproven;
+        if proposal.occasion == Occasion::Boot {
+            excused.extend(survey.resolved.unproven.difference(&survey.resolved.unleased).cloned());
+        }
+        excused.retain(|(link, family)| !loses_every_address(&survey, link, *family));
+        (proposal.excused, proposal.survey) = (excused, Some(survey));
         Ok(())
     }
 
@@ -288,6 +293,16 @@ impl Engine {
         report.may_cut_management = report.steps.iter().any(|step| step.may_cut_management);
         Ok(())
     }
+}
+
+fn loses_every_address(survey: &Survey, link: &LinkId, family: Family) -> bool {
+    let is_there = |it: &Address| {
+        it.key.link == *link && it.key.address.addr().is_ipv6() == (family == Family::Ipv6)
+    };
+    let removes =
+        |write: &Write| matches!(write, Write::Kernel(Step::DeleteAddress(it)) if is_there(it));
+    !survey.resolved.desired.addresses.iter().any(is_there)
+        && survey.plan.steps.iter().any(|step| removes(&step.write))
 }
 
 /// Whether a change does anything on the host, now or at the next boot.

@@ -12,13 +12,20 @@ const BOOTSTRAP_LOOK_AGAIN: Duration = Duration::from_secs(5);
 
 impl Engine {
     pub(super) fn note_management(&mut self) {
-        if self.store.fallback.rescue || self.fault.is_some() {
+        if self.fault.is_some()
+            || self.store.fallback.rescue && !matches!(self.activity, Activity::Idle)
+        {
             return;
         }
         let controller = uplink::last_addresses(&self.paths);
         let Ok(host) = self.reconciler.read_links() else { return };
         let paths = self.reconciler.kernel.management_paths(&controller).unwrap_or_default();
         let Some(path) = paths.iter().find(|path| controller.contains(&path.peer)) else { return };
+        // Any other path ends a rescue, since its NICs are there.
+        if self.store.fallback.rescue && self.survey.resolved.spare.contains(host.name(&path.link))
+        {
+            return;
+        }
         let mut management = Management::default();
         for link in plan::carriers(&path.link, &host).into_iter().filter_map(|id| host.link(id)) {
             match link.device {

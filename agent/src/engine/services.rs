@@ -69,7 +69,9 @@ impl Engine {
         let uplink = match self.start_uplink(settings.controllers.clone(), settings.token.clone()) {
             Err(Failure::Input(problem)) => {
                 problems.push(problem);
-                None
+                // An enrolled host needs no token, and knows where its controller was.
+                let without_token = self.start_uplink(settings.controllers.clone(), None);
+                without_token.or_else(|_| self.start_uplink(Vec::new(), None)).ok().flatten()
             }
             started => {
                 optional(started, "the controller is not contacted", &mut warnings).flatten()
@@ -81,7 +83,12 @@ impl Engine {
                 .ok()
         });
         // A typo must not keep a configured host off the network.
-        if !problems.is_empty() && self.running.manages_nothing() && self.store.staged.is_none() {
+        let blank = self.running.manages_nothing()
+            && self.store.staged.is_none()
+            && !self.store.fallback.bootstrap;
+        let bootstrap =
+            settings.bootstrap_dhcp || self.store.fallback.bootstrap && !problems.is_empty();
+        if !problems.is_empty() && blank && !uplink::is_enrolled(&self.paths) {
             return Err(Failure::Input(problems.join("\n")));
         }
         problems.iter().for_each(|problem| tracing::error!("a setting is left out: {problem}"));
@@ -104,8 +111,8 @@ impl Engine {
         }
         match &self.fault {
             Some(fault) => tracing::error!("the network is left as it is: {fault}"),
-            None if self.store.fallback.bootstrap == settings.bootstrap_dhcp => {}
-            None => self.store.note(|state| state.fallback.bootstrap = settings.bootstrap_dhcp),
+            None if self.store.fallback.bootstrap == bootstrap => {}
+            None => self.store.note(|state| state.fallback.bootstrap = bootstrap),
         }
         let volumes = volumes::Worker::start(&self.paths, wake.clone());
         self.services = Some(Services {
@@ -169,6 +176,15 @@ impl Engine {
         self.use_uplink(uplink);
         self.repairs.request(Instant::now());
         Ok(())
+    }
+
+    /// Goes back to the controller that the daemon was started with, if any.
+    pub(super) fn abandon_join(&mut self) {
+        let Some(services) = &mut self.services else { return };
+        (services.uplink, services.controller, services.unreachable_since) = (None, None, None);
+        let (urls, token) =
+            (services.settings.controllers.clone(), services.settings.token.clone());
+        self.use_uplink(self.start_uplink(urls, token).ok().flatten());
     }
 
     pub(super) fn set_inventory(&mut self, inventory: v1::Inventory) {

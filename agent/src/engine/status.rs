@@ -57,6 +57,8 @@ impl Engine {
         status.warnings.extend(
             self.repairs.error.iter().chain(services.iter().flat_map(|it| &it.warnings)).cloned(),
         );
+        let unleased = survey.resolved.unleased.iter().map(|(link, _)| survey.snapshot.name(link));
+        status.warnings.extend(unleased.map(|link| format!("{link} has no DHCP lease")));
         match &self.activity {
             Activity::Trying(attempt) => status.trial = Some(attempt.status()),
             Activity::Undoing(undoing) => status.undo_failed = undoing.error().map(String::from),

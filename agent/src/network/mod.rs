@@ -9,3 +9,6 @@ mod step;
 pub use link::{BondState, Device, Link, LinkId, MemberState};
 pub use objects::{Address, AddressKey, Route, RouteKey, RouteKind, protocol};
 pub use step::{LinkChange, Step};
+
+/// Below this, a link has no IPv6.
+pub const IPV6_MIN_MTU: u32 = 1280;

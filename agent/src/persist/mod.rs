@@ -6,14 +6,12 @@ mod networkd;
 use belay_documents::Mac;
 use belay_documents::model::{Declaration, Persist};
 
-use crate::network::{Link, LinkId};
+use crate::network::{IPV6_MIN_MTU, Link, LinkId};
 use crate::paths::Paths;
 use crate::settings::{self, Setting, SettingError, Value};
 
 /// Starts every boot file. A file without it is never removed.
 const HEADER: &str = "# Written by Belay from a network declaration.\n";
-/// Below this, networkd raises the MTU unless it is told to do without IPv6.
-const IPV6_MIN_MTU: u32 = 1280;
 
 pub type PersistError = SettingError;
 
@@ -44,6 +42,10 @@ fn boot_files(
     };
     let for_netplan = Setting::File(netplan::path(&declaration.interface));
     let for_networkd = Setting::File(networkd::path(&declaration.interface));
+    let earlier = [settings::read(paths, &for_netplan)?, settings::read(paths, &for_networkd)?];
+    let earlier =
+        earlier.iter().find_map(|file| file.text()?.strip_prefix(HEADER)).unwrap_or_default();
+    let declaration = &completed(declaration, earlier);
     let (file, value, other) = if use_netplan {
         (for_netplan, netplan::file(paths, declaration, mac), for_networkd)
     } else {
@@ -55,6 +57,22 @@ fn boot_files(
         wanted.push((other, Value::Absent));
     }
     Ok(wanted)
+}
+
+/// An omitted field means "leave it", so it keeps the value that Belay's `earlier` file gives.
+fn completed(declaration: &Declaration, earlier: &str) -> Declaration {
+    let words: Vec<&str> =
+        earlier.split(|it: char| it.is_whitespace() || "=\",[]".contains(it)).collect();
+    let addresses: Vec<_> = words.iter().filter_map(|word| word.parse().ok()).collect();
+    let mtu = words
+        .windows(2)
+        .find(|pair| matches!(pair[0], "MTUBytes" | "mtu:"))
+        .and_then(|pair| pair[1].parse().ok());
+    Declaration {
+        addresses: declaration.addresses.clone().or(Some(addresses).filter(|it| !it.is_empty())),
+        mtu: declaration.mtu.or(mtu),
+        ..declaration.clone()
+    }
 }
 
 #[cfg(test)]
@@ -98,6 +116,25 @@ mod tests {
         assert!(changed[0].contains(r#"macaddress: \"52:54:00:12:34:56\""#), "{changed:?}");
         assert_eq!(changed[1], "/etc/systemd/network/00-belay-eth1.network: nothing");
         assert_eq!(persist(&paths, Persist::Auto), changed[..1]);
+    }
+
+    #[test]
+    fn an_omitted_field_keeps_its_value_from_the_earlier_file() {
+        for backend in [Persist::Networkd, Persist::Netplan] {
+            let folder = tempfile::tempdir().unwrap();
+            let paths = Paths::new(Some(folder.path().into()));
+            persist(&paths, backend);
+            let whole = declaration(backend);
+            for part in [
+                Declaration { mtu: None, ..whole.clone() },
+                Declaration { addresses: None, ..whole.clone() },
+            ] {
+                assert_eq!(
+                    boot_files(&paths, &part, None).unwrap(),
+                    boot_files(&paths, &whole, None).unwrap()
+                );
+            }
+        }
     }
 
     #[test]

@@ -26,6 +26,7 @@ pub fn file(declaration: &Declaration, mac: Option<Mac>) -> Value {
         Some(addresses) => text.extend(addresses.iter().map(|it| format!("Address={it}\n"))),
         None => text += "KeepConfiguration=yes\n",
     }
+    // networkd raises such an MTU unless it is told to do without IPv6.
     if declaration.mtu.is_some_and(|mtu| mtu < IPV6_MIN_MTU) {
         text += "LinkLocalAddressing=no\nIPv6AcceptRA=no\n";
     }

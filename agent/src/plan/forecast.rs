@@ -11,11 +11,10 @@ use belay_documents::model::{LinkFacts, Rule};
 use super::describe::Words;
 use super::{DesiredLink, Object, Owned, Planned, RouteGroup, Snapshot, Undo, Write};
 use crate::network::{
-    Address, BondState, Device, Link, LinkChange, LinkId, Route, RouteKey, RouteKind, Step,
-    protocol,
+    Address, BondState, Device, IPV6_MIN_MTU, Link, LinkChange, LinkId, Route, RouteKey, RouteKind,
+    Step, protocol,
 };
 
-const IPV6_MIN_MTU: u32 = 1280;
 const ETHERNET_MTU: u32 = 1500;
 const FOR_GOOD: &str = " (an undo does not put this back)";
 

@@ -119,7 +119,7 @@ impl Reconciler {
         let manner = match task {
             Task::Undo => Manner::Undo,
             Task::Change { excused: Some(excused), .. }
-                if !resolved.unleased.is_subset(excused) =>
+                if !resolved.unproven.is_subset(excused) =>
             {
                 Manner::AddOnly
             }
@@ -159,7 +159,13 @@ impl Reconciler {
             matches!(task, Task::Change { .. }),
         );
         let (resolver, hostname) = (intent.config.resolver(), intent.config.hostname());
-        let names = dns::wanted(&self.paths, resolver, hostname, &resolved.leased(intent.leases));
+        let names = dns::wanted(
+            &self.paths,
+            resolver,
+            hostname,
+            &resolved.leased(intent.leases),
+            &owned.displaced,
+        );
         // The managers let go first, since they may rewrite the resolver's file as they do.
         resolved.desired.settings =
             managers::claims(&self.paths, &resolved.desired, snapshot, owned);

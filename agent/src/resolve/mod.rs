@@ -13,7 +13,7 @@ pub use fallback::{Fallback, Management};
 pub use macs::Macs;
 
 use crate::dhcp::{Attachment, Client, Lease, Leases};
-use crate::network::{Address, Device, LinkId, Route, RouteKey, RouteKind, protocol};
+use crate::network::{Address, Device, IPV6_MIN_MTU, LinkId, Route, RouteKey, RouteKind, protocol};
 use crate::plan::{Desired, DesiredLink, Snapshot};
 
 #[derive(Clone, Debug, Default)]
@@ -26,6 +26,10 @@ pub struct Resolved {
     pub clients: Vec<Client>,
     /// Links that should have a lease and have none so far.
     pub unleased: BTreeSet<(LinkId, Family)>,
+    /// Those, and links with a stored lease that no server has acknowledged yet.
+    pub unproven: BTreeSet<(LinkId, Family)>,
+    /// Links that only bootstrap or rescue configures.
+    pub spare: BTreeSet<String>,
     pub macs: Macs,
     /// Rescue links are among the desired ones.
     pub rescuing: bool,
@@ -79,8 +83,10 @@ pub fn resolve(
     dedup_by_key(&mut out.desired.addresses, |address| address.key.clone());
     dedup_by_key(&mut out.desired.routes, |route| route.key.clone());
     // Nothing waits for a lease that was only worth a try.
-    out.unleased.retain(|(link, _)| !spare.contains(host.name(link)));
-    Resolved { rescuing, waiting: network.waiting, conflicts: network.conflicts, ..out }
+    for links in [&mut out.unleased, &mut out.unproven] {
+        links.retain(|(link, _)| !spare.contains(host.name(link)));
+    }
+    Resolved { rescuing, spare, waiting: network.waiting, conflicts: network.conflicts, ..out }
 }
 
 struct Resolver<'a> {
@@ -171,6 +177,11 @@ impl Resolver<'_> {
     ) -> Option<u32> {
         let client = self.client(id, family, dhcp, settings);
         let lease = client.as_ref().and_then(|client| self.leases.valid_for(client));
+        if lease.is_none()
+            || !client.as_ref().is_some_and(|client| self.leases.is_acknowledged(client))
+        {
+            self.out.unproven.insert((id.clone(), family));
+        }
         self.out.clients.extend(client);
         let Some(lease) = lease else {
             self.out.unleased.insert((id.clone(), family));
@@ -183,7 +194,8 @@ impl Resolver<'_> {
             .as_ref()
             .and_then(|lower| self.host.link(lower))
             .map(|lower| lower.facts.mtu);
-        lease.mtu.filter(|&mtu| {
+        // Less would take IPv6 off the link.
+        lease.mtu.filter(|&mtu| mtu >= IPV6_MIN_MTU).filter(|&mtu| {
             [link.max_mtu, parent_mtu].into_iter().flatten().all(|limit| mtu <= limit)
         })
     }

@@ -17,6 +17,8 @@ pub struct Identity {
     pub addresses: Vec<IpAddr>,
     pub enrolment: Option<Enrolment>,
     pub application: Option<Application>,
+    /// Digests of the tokens that this host has enrolled with. One may stay in its settings, and must not undo a removal.
+    pub spent_tokens: Vec<String>,
 }
 
 impl Stored for Identity {
@@ -29,8 +31,7 @@ pub struct Enrolment {
     pub machine_id: String,
     pub credentials: Credentials,
     pub ca_bundle: String,
-    /// Of the token that was used. It stays in the host's settings, and must not undo a removal.
-    pub token_digest: String,
+
     /// The controller has said that it no longer knows this host.
     pub removed: bool,
 }

@@ -78,8 +78,8 @@ impl Supervisor {
         identity: Identity,
         token: Option<Token>,
     ) -> Self {
-        let spent = identity.enrolment.as_ref().map(|enrolment| &enrolment.token_digest);
-        let fresh_token = token.filter(|token| Some(&Token::digest(&token.secret)) != spent);
+        let fresh_token =
+            token.filter(|token| !identity.spent_tokens.contains(&Token::digest(&token.secret)));
         Self { shared, paths, identity, fresh_token, published: None, connected_at: None }
     }
 
@@ -147,13 +147,13 @@ impl Supervisor {
             machine_id: answer.machine_id.clone(),
             credentials: Credentials { certificate: answer.certificate, key },
             ca_bundle: answer.ca_bundle,
-            token_digest,
             removed: false,
         };
         let mutual = enrolment.tls()?;
         self.identity.update(&self.paths, |identity| {
             identity.enrolment = Some(enrolment);
             identity.application = None;
+            identity.spent_tokens.push(token_digest);
             remember(identity, &self.shared.urls, connection.peer.ip());
         })?;
         self.shared.tls.send_replace(Some(mutual));

@@ -29,7 +29,7 @@ fn overview(status: &Status) -> Table {
     if let Some(trial) = &status.trial {
         let subject = trial.revision.as_ref().map(revision).unwrap_or_default();
         let (left, condition) = (trial.seconds_left, &trial.waiting_for);
-        let text = format!("{subject}, {left} s left, waiting for {condition}");
+        let text = format!("{subject}, {left} s left: {condition}");
         table.field("trial", Tone::Warning.cell(text));
     }
     match status.reboot_required {

@@ -84,3 +84,25 @@ fn a_host_joins_with_or_without_the_daemon() {
         assert_eq!(host.status()["controller"]["machineId"], id);
     }
 }
+
+#[test]
+fn neither_a_mistyped_token_nor_a_failed_join_cuts_an_enrolled_host_off() {
+    let (host, switch) = cabled();
+    host.ip("address add 192.0.2.10/24 dev eth0");
+    let mut controller = Controller::start(&switch, "192.0.2.1:7443");
+    let token = controller.token();
+    host.belay(&format!("join 192.0.2.1:7443 {token}")).ok();
+    write(&host, "/etc/belay/agent.yaml", "token: TOKEN\n");
+    let _daemon = host.daemon();
+    let is_connected = || host.status()["controller"]["connected"] == true;
+    eventually("the daemon connects", is_connected);
+
+    write(&host, "/etc/belay/agent.yaml", "controller: 192.0.2.1:7443\n");
+    host.belay(&format!("join 192.0.2.1:1 {token}")).run().exited(2);
+    write(&host, "/etc/belay/agent.yaml", "");
+    controller.process.stop();
+    eventually("the daemon notices", || !is_connected());
+    host.belay(&format!("join 192.0.2.1:1 {token}")).run().exited(1);
+    let _controller = Controller::start(&switch, "192.0.2.1:7443");
+    eventually("the daemon is back", is_connected);
+}
