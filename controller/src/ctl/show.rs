@@ -60,7 +60,7 @@ fn condition(machine: &Machine) -> Cell {
     let Some(condition) = machine.condition.as_deref() else { return Cell::or_dash(None::<&str>) };
     let tone = match condition {
         "in-sync" => Tone::Good,
-        "fault" | "undo-failed" | "rolled-back" | "refused" => Tone::Bad,
+        "fault" | "undo-failed" | "rescue" | "rolled-back" | "refused" => Tone::Bad,
         _ => Tone::Warning,
     };
     match machine.reboot_required && condition != "reboot-required" {

@@ -84,9 +84,11 @@ fn claim<T>(request: &Request<T>) -> Result<Claim, Status> {
 impl From<Error> for Status {
     fn from(error: Error) -> Self {
         match error {
-            Error::Invalid { field, message } => {
-                let mut status = Self::invalid_argument(bounded(message));
-                status.metadata_mut().insert(FIELD, MetadataValue::from_static(field));
+            Error::Invalid { .. } | Error::Several(_) => {
+                let mut status = Self::invalid_argument(bounded(error.to_string()));
+                if let Some((field, _)) = error.bad_fields().first() {
+                    status.metadata_mut().insert(FIELD, MetadataValue::from_static(field));
+                }
                 status
             }
             Error::NotFound(message) => Self::not_found(bounded(message)),

@@ -225,8 +225,10 @@ fn prepare(
     let (command, by) = (change.command(), by.name());
     let mut draft = match change {
         Change::Approve(edit) | Change::Set(edit) => {
-            relabel(db, &mut machine, edit)?;
-            let spec = machine.spec.edited(edit, &db.inventory(&host)?)?;
+            let relabelled = relabel(db, &mut machine, edit);
+            let spec = machine.spec.edited(edit, &db.inventory(&host)?);
+            Error::gather([relabelled.as_ref().err(), spec.as_ref().err()])?;
+            let spec = spec?;
             let mut layers = current_layers(db, &machine)?;
             layers.system.documents = render(&spec, Contract::Typed);
             let awaited = rollouts::awaiting_approval(db, &machine)?;

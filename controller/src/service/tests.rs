@@ -376,3 +376,14 @@ fn the_hold_always_fits_in_the_window() {
     send(Some(3000), None).unwrap();
     assert_eq!(host.revision().unwrap().hold_ms, Some(1000));
 }
+
+#[test]
+fn every_bad_flag_is_named_at_once() {
+    let fixture = Fixture::new();
+    let flags =
+        json!({"name": "a b", "role": "x", "vlanId": 0, "gateway": "y", "ephemeralDisk": "z"});
+    let error = fixture.commit(&fixture.host(), Change::Approve(edit(flags))).unwrap_err();
+    let fields: Vec<_> = error.bad_fields().into_iter().map(|(field, _)| field).collect();
+    assert_eq!(fields, ["name", "role", "vlan", "gateway", "ephemeral-disk"]);
+    assert!(error.to_string().contains("\n--vlan: 0 is not a VLAN ID"), "{error}");
+}

@@ -15,7 +15,7 @@ impl State {
         let status = machine.status.as_ref();
         Ok(v1::Machine {
             state: machine.state.into(),
-            role: approved.then(|| machine.labels.role.as_str().into()),
+            role: machine.approval.is_some().then(|| machine.labels.role.as_str().into()),
             online: self.sessions.contains_key(&machine.id),
             reboot_required: status.is_some_and(|status| status.reboot_required),
             overridden: status.is_some_and(|status| status.overridden),
@@ -58,6 +58,7 @@ fn condition(machine: &Machine) -> &'static str {
     let conditions = [
         (status.fault.is_some(), "fault"),
         (status.undo_failed.is_some(), "undo-failed"),
+        (status.rescue, "rescue"),
         (status.overridden, "overridden"),
         (status.trial.is_some(), "in-trial"),
         (machine.latest.is_some() && verdict.is_none(), "queued"),

@@ -50,6 +50,14 @@ impl DiskRole {
             _ => None,
         }
     }
+
+    /// The volume's name, if it grows until its disk is full.
+    fn unbounded(&self) -> Option<&str> {
+        match self.volume() {
+            Some(volume) => volume.max_size.is_none().then_some(&volume.name),
+            None => (*self == Self::Ephemeral).then_some("EPHEMERAL"),
+        }
+    }
 }
 
 impl From<&DiskUse> for v1::DiskSpec {
@@ -81,14 +89,15 @@ pub(super) fn edited(
             Ok(DiskUse { role: role(volume), disk: DiskRef::parse(disk, disks)? })
         })
     };
-    let entries = [
-        whole(DiskRole::Install, edit.install_disk.as_slice())?,
-        whole(DiskRole::Ephemeral, edit.ephemeral_disk.as_slice())?,
-        volumes("user-volume", DiskRole::User, &edit.user_volumes)?,
-        volumes("storage-volume", DiskRole::Storage, &edit.storage_volumes)?,
-        whole(DiskRole::Unused, &edit.unused_disks)?,
-    ]
-    .concat();
+    let lists = [
+        whole(DiskRole::Install, edit.install_disk.as_slice()),
+        whole(DiskRole::Ephemeral, edit.ephemeral_disk.as_slice()),
+        volumes("user-volume", DiskRole::User, &edit.user_volumes),
+        volumes("storage-volume", DiskRole::Storage, &edit.storage_volumes),
+        whole(DiskRole::Unused, &edit.unused_disks),
+    ];
+    Error::gather(lists.iter().map(|list| list.as_ref().err()))?;
+    let entries: Vec<_> = lists.into_iter().flatten().flatten().collect();
     if entries != old {
         check_list(&entries)?;
         entries.iter().try_for_each(|entry| check_placement(entry, &entries, disks))?;
@@ -119,19 +128,29 @@ fn check_placement(entry: &DiskUse, entries: &[DiskUse], disks: &[Disk]) -> Resu
         *other == entry.disk || (found.is_some() && other.find(disks).ok() == found)
     };
     let also = |role| entries.iter().find(|other| other.role == role && same_disk(&other.disk));
+    let earlier = entries.iter().take_while(|other| *other != entry);
+    let rival = earlier.filter(|other| same_disk(&other.disk)).find_map(|it| it.role.unbounded());
     let disk = &entry.disk;
     let problem = match (&entry.role, also(DiskRole::Unused), also(DiskRole::Install)) {
         (DiskRole::Unused, ..) => return Ok(()),
         (_, Some(unused), _) => {
             format!("{disk} is the disk that is marked unused ({})", unused.disk)
         }
-        (DiskRole::Ephemeral, _, Some(system)) => {
-            format!("{disk} is the system disk ({}); choose another", system.disk)
+        (DiskRole::Ephemeral | DiskRole::User(_) | DiskRole::Storage(_), _, Some(system)) => {
+            format!(
+                "{disk} is the system disk ({}), which is never written to; choose another",
+                system.disk
+            )
         }
         (DiskRole::Ephemeral, ..) if found.is_some_and(|disk| disk.system) => {
             format!("{disk} is the system disk, which the host runs from; choose another")
         }
-        _ => return Ok(()),
+        _ => match rival.zip(entry.role.unbounded()) {
+            Some((first, second)) => format!(
+                "{disk} would be filled by {first}, leaving no room for {second}; give {second} a size"
+            ),
+            None => return Ok(()),
+        },
     };
     Err(Error::invalid(entry.role.field(), problem))
 }

@@ -44,15 +44,17 @@ impl Labels {
     pub fn edited(&self, edit: &Edit) -> Result<Self> {
         let cleared = Cleared::parse(edit)?;
         let old: Vec<(String, String)> = self.pairs.clone().into_iter().collect();
-        let pairs = cleared.list("label", &old, &edit.labels, parse_label)?;
+        let name = cleared.one("name", &self.name, &edit.name, parse_name);
+        let role = cleared.one("role", &Some(self.role), &edit.role, Role::parse);
+        let pairs = cleared.list("label", &old, &edit.labels, parse_label);
+        Error::gather([name.as_ref().err(), role.as_ref().err(), pairs.as_ref().err()])?;
+        let pairs = pairs?;
         if let Some((key, _)) = repeated(&pairs, |(key, _)| key.clone()) {
             return Err(Error::invalid("label", format!("{key:?} is given twice")));
         }
         Ok(Self {
-            name: cleared.one("name", &self.name, &edit.name, parse_name)?,
-            role: cleared
-                .one("role", &Some(self.role), &edit.role, Role::parse)?
-                .unwrap_or_default(),
+            name: name?,
+            role: role?.unwrap_or_default(),
             pairs: pairs.into_iter().collect(),
         })
     }

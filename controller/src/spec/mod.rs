@@ -32,10 +32,10 @@ impl Spec {
     /// is no reason to refuse a new DNS server.
     pub fn edited(&self, edit: &Edit, inventory: &Inventory) -> Result<Self> {
         let cleared = Cleared::parse(edit)?;
-        Ok(Self {
-            network: self.network.edited(edit, &cleared, &inventory.links)?,
-            disks: disks::edited(&self.disks, edit, &cleared, &inventory.disks)?,
-        })
+        let network = self.network.edited(edit, &cleared, &inventory.links);
+        let disks = disks::edited(&self.disks, edit, &cleared, &inventory.disks);
+        Error::gather([network.as_ref().err(), disks.as_ref().err()])?;
+        Ok(Self { network: network?, disks: disks? })
     }
 }
 

@@ -43,18 +43,27 @@ impl Network {
             Some(other) => return Err(not_one_of("addressing", other, &["dhcp", "static"])),
         }
         let vlan = edit.vlan_id.map(|id| id.to_string());
+        let nics = cleared.list("nic", &old.nics, &edit.nics, |text| parse_nic(text, links));
+        let mode = cleared.one("bond-mode", &old.bond_mode, &edit.bond_mode, parse_bond_mode);
+        let vlan = cleared.one("vlan", &old.vlan, &vlan, parse_vlan);
+        let addresses = cleared.list("address", &old.addresses, &edit.addresses, parse_address);
+        let gateway = cleared.one("gateway", &old.gateway, &edit.gateway, parse_ip);
+        let dns = cleared.list("dns", &old.dns, &edit.dns_servers, parse_ip);
+        Error::gather([
+            nics.as_ref().err(),
+            mode.as_ref().err(),
+            vlan.as_ref().err(),
+            addresses.as_ref().err(),
+            gateway.as_ref().err(),
+            dns.as_ref().err(),
+        ])?;
         let network = Self {
-            nics: cleared.list("nic", &old.nics, &edit.nics, |text| parse_nic(text, links))?,
-            bond_mode: cleared.one(
-                "bond-mode",
-                &old.bond_mode,
-                &edit.bond_mode,
-                parse_bond_mode,
-            )?,
-            vlan: cleared.one("vlan", &old.vlan, &vlan, parse_vlan)?,
-            addresses: cleared.list("address", &old.addresses, &edit.addresses, parse_address)?,
-            gateway: cleared.one("gateway", &old.gateway, &edit.gateway, parse_ip)?,
-            dns: cleared.list("dns", &old.dns, &edit.dns_servers, parse_ip)?,
+            nics: nics?,
+            bond_mode: mode?,
+            vlan: vlan?,
+            addresses: addresses?,
+            gateway: gateway?,
+            dns: dns?,
         };
         network.check_nics(addressing.is_some(), links)?;
         network.check_addressing(addressing)?;

@@ -165,6 +165,26 @@ fn disk_roles_that_clash_are_refused_however_the_disks_are_named() {
             "storage-volume",
             "two volumes",
         ),
+        (
+            json!({"installDisk": "/dev/sdb", "userVolumes": ["a=serial:00123,size=1GiB"]}),
+            "user-volume",
+            "never written to",
+        ),
+        (
+            json!({"installDisk": "serial:SYS", "storageVolumes": ["a=/dev/sda"]}),
+            "storage-volume",
+            "never written to",
+        ),
+        (
+            json!({"userVolumes": ["a=/dev/sdb"], "storageVolumes": ["b=serial:00123"]}),
+            "storage-volume",
+            "filled by a, leaving no room for b",
+        ),
+        (
+            json!({"ephemeralDisk": "/dev/sdb", "userVolumes": ["a=serial:00123"]}),
+            "user-volume",
+            "filled by EPHEMERAL",
+        ),
         (json!({"userVolumes": nine}), "user-volume", "the limit is 8"),
         (json!({"userVolumes": [long]}), "user-volume", "not a volume name"),
         (json!({"userVolumes": ["a_b=/dev/sdb"]}), "user-volume", "not a volume name"),

@@ -13,6 +13,7 @@ use rustls::pki_types::DnsName;
 use tokio_rustls::TlsAcceptor;
 use url::{Host, Url};
 
+use crate::pki::Authority;
 use crate::service::Service;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
@@ -26,6 +27,8 @@ pub enum Certificates {
     Issued {
         service: Service,
         names: Vec<String>,
+        /// Signed those in `by_address`.
+        authority: Arc<Authority>,
         by_address: HashMap<IpAddr, TlsAcceptor>,
     },
 }
@@ -47,14 +50,21 @@ impl Certificates {
             Host::Ipv6(address) => address.to_string(),
             other => other.to_string(),
         });
-        Self::Issued { service, names: own.chain(public).collect(), by_address: HashMap::new() }
+        let (authority, names) = (service.authority(), own.chain(public).collect());
+        Self::Issued { service, names, authority, by_address: HashMap::new() }
     }
 
     pub fn acceptor(&mut self, dialled: IpAddr) -> Result<TlsAcceptor> {
-        let (service, names, by_address) = match self {
+        let (service, names, authority, by_address) = match self {
             Self::Given(given) => return Ok(given.clone()),
-            Self::Issued { service, names, by_address } => (service, names, by_address),
+            Self::Issued { service, names, authority, by_address } => {
+                (service, names, authority, by_address)
+            }
         };
+        if !Arc::ptr_eq(authority, &service.authority()) {
+            *authority = service.authority();
+            by_address.clear();
+        }
         if let Some(issued) = by_address.get(&dialled) {
             return Ok(issued.clone());
         }
@@ -62,7 +72,7 @@ impl Certificates {
             by_address.clear();
         }
         let names = [&names[..], &[dialled.to_canonical().to_string()]].concat();
-        let issued = acceptor(&service.authority().web_credentials(names)?)?;
+        let issued = acceptor(&authority.web_credentials(names)?)?;
         Ok(by_address.entry(dialled).or_insert(issued).clone())
     }
 }
@@ -74,4 +84,41 @@ fn acceptor(credentials: &Credentials) -> Result<TlsAcceptor> {
         .with_no_client_auth()
         .with_single_cert(chain, key)?;
     Ok(Arc::new(config).into())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::Ipv4Addr;
+
+    use rustls::{ClientConfig, RootCertStore};
+    use tokio_rustls::TlsConnector;
+
+    use super::*;
+    use crate::service::tests::Fixture;
+
+    #[tokio::test]
+    async fn a_browser_that_trusts_the_current_ca_gets_in_before_and_after_a_rotation() {
+        let fixture = Fixture::new();
+        let Fixture { service, admin, .. } = &fixture;
+        let url = "https://belay.example.com".parse().unwrap();
+        let mut certificates = Certificates::issued(service.clone(), &url);
+        for _ in 0..2 {
+            let mut roots = RootCertStore::empty();
+            roots.add(service.authority().der.clone()).unwrap();
+            let browser = ClientConfig::builder_with_provider(tls::provider())
+                .with_safe_default_protocol_versions()
+                .unwrap()
+                .with_root_certificates(roots)
+                .with_no_client_auth();
+            let (near, far) = tokio::io::duplex(1 << 16);
+            let name = "belay.example.com".try_into().unwrap();
+            let (connected, _) = tokio::join!(
+                TlsConnector::from(Arc::new(browser)).connect(name, near),
+                certificates.acceptor(Ipv4Addr::LOCALHOST.into()).unwrap().accept(far)
+            );
+            connected.unwrap();
+            service.start_rotation(admin).unwrap();
+            service.finish_rotation(admin, true).unwrap();
+        }
+    }
 }

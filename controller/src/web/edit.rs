@@ -56,13 +56,12 @@ impl EditPage {
         Self { viewer, machine, inventory, form, error: None }
     }
 
+    fn bad_fields(&self) -> impl Iterator<Item = (&'static str, String)> {
+        self.error.iter().flat_map(Error::bad_fields)
+    }
+
     fn error(&self, name: &str) -> Option<String> {
-        match &self.error {
-            Some(Error::Invalid { field, message }) if *field == name => {
-                Some(show::sentence(message))
-            }
-            _ => None,
-        }
+        self.bad_fields().find(|(field, _)| *field == name).map(|(_, why)| show::sentence(why))
     }
 
     /// An error that belongs to no field on the page.
@@ -82,7 +81,7 @@ impl EditPage {
     }
 
     fn row_error(&self, row: &DiskRow) -> Option<String> {
-        let Some(Error::Invalid { message, .. }) = &self.error else { return None };
+        let (_, message) = &self.bad_fields().find(|(field, _)| *field == row.role)?;
         let mut peers = self.form.disks.iter().filter(|other| other.role == row.role);
         let concerns_it = row.is_named_in(message) || !peers.any(|one| one.is_named_in(message));
         self.error(&row.role).filter(|_| concerns_it)
@@ -137,9 +136,10 @@ pub async fn submit(
     Extension(mut fields): Extension<Fields>,
     Path(id): Path<String>,
 ) -> Result<Response> {
-    let (form, step) = (Form::read(&fields), fields.one("step").to_owned());
+    let (mut form, step) = (Form::read(&fields), fields.one("step").to_owned());
     let sending = if step == "send" { Some(app.sending.lock().await) } else { None };
     let machine = app.service.run(move |service| service.machine(&id)).await?;
+    form.catch_up(fields.one("basis"), &machine);
     let attempt = async {
         form::check_basis(&fields, &machine)?;
         if step == "back" {
@@ -147,6 +147,9 @@ pub async fn submit(
         }
         let (edit, options) = (form.edit(&machine)?, form.options(sending.is_none())?);
         let approved = machine.state() == MachineState::Approved;
+        if approved && edit == v1::Edit::default() && options.mode() == v1::Mode::Auto {
+            return Err(Error::NotNow("no field was changed, so there is nothing to send".into()));
+        }
         let change = if approved { Change::Set(edit) } else { Change::Approve(edit) };
         let by = viewer.0.operator.clone();
         app.service.change(by, machine.id.clone(), change, options).await.map(Some)
@@ -161,7 +164,7 @@ pub async fn submit(
             let (after, preview) = (response.machine.unwrap_or_default(), response.preview);
             render(&ReviewPage { viewer, machine, after, preview, fields })
         }
-        Err(error @ (Error::Invalid { .. } | Error::NotNow(_))) => {
+        Err(error @ (Error::Invalid { .. } | Error::Several(_) | Error::NotNow(_))) => {
             let page =
                 EditPage { error: Some(error), ..EditPage::new(viewer, machine, Some(form)) };
             Ok((StatusCode::UNPROCESSABLE_ENTITY, render(&page)?).into_response())

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use belay_protocol::tls::Fingerprint;
-use belay_protocol::v1::{self, Machine, MachineState, Mode};
+use belay_protocol::v1::{self, Machine, Mode};
 
 use super::hardware;
 use super::page::Fields;
@@ -18,8 +18,21 @@ pub const DISK_ROLES: [(&str, &str); 5] = [
     ("unused-disk", "Keep unused"),
 ];
 const NETWORK: [&str; 6] = ["nic", "bond-mode", "addressing", "address", "gateway", "vlan"];
+/// Each copies the fields that make sense only together.
+const GROUPS: [fn(&mut Form, Form); 8] = [
+    |to, from| to.name = from.name,
+    |to, from| to.role = from.role,
+    |to, from| to.labels = from.labels,
+    |to, from| (to.nics, to.bond_mode) = (from.nics, from.bond_mode),
+    |to, from| {
+        (to.is_static, to.addresses, to.gateway) = (from.is_static, from.addresses, from.gateway)
+    },
+    |to, from| to.dns = from.dns,
+    |to, from| to.vlan = from.vlan,
+    |to, from| to.disks = from.disks,
+];
 
-#[derive(Clone, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Form {
     pub name: String,
     pub role: String,
@@ -36,7 +49,7 @@ pub struct Form {
     pub confirm_within: String,
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct DiskRow {
     pub disk: String,
     /// One of [`DISK_ROLES`], or empty.
@@ -66,10 +79,16 @@ impl DiskRow {
 }
 
 /// Changes whenever somebody changes the machine, so that a form from before can be told.
+/// It has a digest for each of [`GROUPS`], and one for the rest.
 pub fn basis(machine: &Machine) -> String {
-    let Machine { state, name, role, labels, spec, generation, .. } = machine;
-    let described = format!("{:?}", (state, name, role, labels, spec, generation));
-    Fingerprint::of(described.as_bytes()).to_string()
+    let groups = GROUPS.map(|copy| {
+        let mut alone = Form::default();
+        copy(&mut alone, Form::stored(machine));
+        format!("{alone:?}")
+    });
+    let parts = groups.into_iter().chain([format!("{} {}", machine.state, machine.generation)]);
+    let digest = |part: String| format!("{:.16}", Fingerprint::of(part.as_bytes()).to_string());
+    parts.map(digest).collect::<Vec<_>>().join(".")
 }
 
 pub fn check_basis(fields: &Fields, machine: &Machine) -> Result<()> {
@@ -124,11 +143,21 @@ impl Form {
     /// What the machine has, and for a new one the first NIC with carrier.
     pub fn opening(machine: &Machine, links: &[v1::Link]) -> Self {
         let mut form = Self::stored(machine);
-        if machine.state() != MachineState::Approved && form.nics.is_empty() {
+        if machine.approved_at.is_none() && form.nics.is_empty() {
             let mut live = links.iter().filter(|link| link.carrier);
             form.nics.extend(live.find_map(|link| hardware::own_mac(link, links)));
         }
         form
+    }
+
+    /// Takes over what has changed since `old_basis`, so that sending the form does not undo it.
+    pub fn catch_up(&mut self, old_basis: &str, machine: &Machine) {
+        let (new_basis, mut old) = (basis(machine), old_basis.split('.'));
+        for (copy, new) in GROUPS.iter().zip(new_basis.split('.')) {
+            if old.next() != Some(new) {
+                copy(self, Self::stored(machine));
+            }
+        }
     }
 
     pub fn read(fields: &Fields) -> Self {

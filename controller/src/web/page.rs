@@ -113,7 +113,9 @@ struct SignedOut {
 
 pub fn problem(viewer: Option<Viewer>, error: Error) -> Response {
     let (status, title) = match &error {
-        Error::Invalid { .. } => (StatusCode::UNPROCESSABLE_ENTITY, "That cannot be done"),
+        Error::Invalid { .. } | Error::Several(_) => {
+            (StatusCode::UNPROCESSABLE_ENTITY, "That cannot be done")
+        }
         Error::NotFound(_) => (StatusCode::NOT_FOUND, "Not found"),
         Error::NotNow(_) => (StatusCode::CONFLICT, "Not now"),
         Error::Unknown(_) => (StatusCode::UNAUTHORIZED, "Not signed in"),

@@ -62,6 +62,8 @@ async fn pending_hosts_come_first_and_search_filters_and_pages_follow_every_chan
     for state in ["overridden", "reboot-required"] {
         assert_eq!(listed(&site, &format!("q=00042&state={state}")).await, ["node-00042"]);
     }
+    site.report(&hosts[2], json!({"status": {"rescue": true}}));
+    assert_eq!(listed(&site, "state=rescue").await, ["node-00003"]);
 }
 
 #[tokio::test]

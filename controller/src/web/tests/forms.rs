@@ -84,6 +84,9 @@ async fn each_error_stands_beside_its_field_and_what_was_typed_is_kept() {
         page.assert_has(&format!(r#"id="{place}""#));
         assert_eq!(page.html.matches(r#"role="alert""#).count(), 1, "{fields}");
     }
+    let page = site.submit(&edit_page(&host), "step=send&name=a+b&dns=x").await;
+    page.assert_has(r#"id="name-error""#);
+    page.assert_has(r#"id="dns-error""#);
     assert_eq!(site.machine(&host).state().name(), "pending");
 }
 
@@ -103,6 +106,9 @@ async fn an_edit_sends_only_what_differs() {
          &address=192.0.2.10/24{}",
         disk("serial:00123", "ephemeral-disk", "", "")
     );
+
+    let untouched = site.submit(&edit_page(&host), &format!("{unchanged}&addressing=static")).await;
+    untouched.assert_has("nothing to send");
 
     site.submit(&edit_page(&host), &format!("{unchanged}&addressing=static&name=db-1")).await;
     let renamed = site.machine(&host);
@@ -129,4 +135,43 @@ async fn a_form_from_before_another_change_is_not_sent() {
     let refused = if first.status == 303 { second } else { first };
     refused.assert_has("has changed since you opened the page");
     assert_eq!((refused.value("name"), site.machine(&host).generation), ("mine", 1));
+}
+
+#[tokio::test]
+async fn a_stale_form_comes_back_with_the_other_change_and_keeps_the_rest_of_what_was_typed() {
+    let site = Site::new().await;
+    let host = site.enrol(inventory());
+    site.change(&host, Change::Approve(message(json!({"dnsServers": ["192.0.2.53"]}))));
+    let path = edit_page(&host);
+    let send = async |page: &Page, name: &str| {
+        let kept = ["csrf", "basis", "dns"].map(|field| format!("{field}={}", page.value(field)));
+        let body = format!("step=send&role=worker&name={name}&{}", kept.join("&"));
+        site.send(Request::post(&path), body).await
+    };
+    let opened = site.get(&path).await;
+    site.change(&host, Change::Set(message(json!({"dnsServers": ["192.0.2.54"]}))));
+    let refused = send(&opened, "mine").await;
+    assert_eq!((refused.status, send(&refused, refused.value("name")).await.status), (422, 303));
+
+    let machine = site.machine(&host);
+    assert_eq!(machine.name(), "mine");
+    assert_eq!(machine.spec.unwrap().network.unwrap().dns_servers, ["192.0.2.54"]);
+}
+
+#[tokio::test]
+async fn a_rejected_host_is_offered_for_approval_as_it_was() {
+    let site = Site::new().await;
+    let mut hardware = inventory();
+    hardware.links[0].carrier = true;
+    let host = site.enrol(hardware);
+    site.change(&host, Change::Approve(message(json!({"role": "control-plane"}))));
+    let rejected = site.submit(&format!("/hosts/{}/reject", host.id), "").await;
+    assert_eq!((rejected.status, site.machine(&host).state().name()), (303, "rejected".into()));
+
+    let form = site.get(&edit_page(&host)).await;
+    form.assert_has(r#"value="control-plane" selected"#);
+    assert!(!form.html.contains(&format!(r#"value="{NIC}" checked"#)));
+    site.submit(&edit_page(&host), "step=send&role=control-plane").await;
+    let machine = site.machine(&host);
+    assert_eq!((machine.state().name(), machine.role()), ("approved".into(), "control-plane"));
 }

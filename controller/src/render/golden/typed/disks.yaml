@@ -26,9 +26,9 @@ kind: UserVolumeConfig
 name: data
 provisioning:
   diskSelector:
-    match: disk.serial == "a,b=\"c\\"
+    match: disk.wwid == "eui.5003"
   grow: true
-  maxSize: 200GiB
+  minSize: 1GiB
 ---
 apiVersion: v1alpha1
 kind: UserVolumeConfig
@@ -37,7 +37,7 @@ provisioning:
   diskSelector:
     match: "\"/dev/disk/by-id/wwn-0x5002\" in disk.symlinks"
   grow: true
-  minSize: 1GiB
+  maxSize: 50GiB
 ---
 apiVersion: v1alpha1
 kind: RawVolumeConfig
@@ -62,6 +62,6 @@ kind: RawVolumeConfig
 name: osd-2
 provisioning:
   diskSelector:
-    match: disk.wwid == "eui.5003"
+    match: disk.serial == "a,b=\"c\\"
   grow: true
-  minSize: 1GiB
+  maxSize: 200GiB
