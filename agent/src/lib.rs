@@ -7,6 +7,8 @@ mod discover;
 mod dns;
 mod engine;
 mod fault;
+#[cfg(feature = "fuzzing")]
+pub mod fuzz;
 mod ioctl;
 mod kernel;
 mod lldp;

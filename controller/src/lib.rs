@@ -6,6 +6,8 @@
 mod cluster;
 mod ctl;
 mod error;
+#[cfg(feature = "fuzzing")]
+pub mod fuzz;
 mod grpc;
 mod layers;
 mod metrics;

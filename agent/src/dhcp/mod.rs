@@ -2,6 +2,8 @@
 //!
 //! They only hold leases. The engine turns a lease into addresses and routes, as it does a document.
 
+#[cfg(feature = "fuzzing")]
+pub mod fuzz;
 mod lease;
 mod leases;
 mod machine;

@@ -1,5 +1,8 @@
 //! Addresses, to and from netlink.
 
+#[cfg(feature = "fuzzing")]
+pub mod fuzz;
+
 use std::net::Ipv4Addr;
 
 use nix::errno::Errno;

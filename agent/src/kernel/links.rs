@@ -1,5 +1,8 @@
 //! Reading links, and the requests that change any kind of link.
 
+#[cfg(feature = "fuzzing")]
+pub mod fuzz;
+
 use std::os::fd::AsFd;
 
 use belay_documents::model::LinkFacts;

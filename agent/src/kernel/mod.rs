@@ -6,6 +6,8 @@ mod bonds;
 mod devices;
 mod error;
 mod execute;
+#[cfg(feature = "fuzzing")]
+pub mod fuzz;
 mod hardware;
 mod identity;
 mod links;

@@ -1,5 +1,8 @@
 //! Routes, to and from netlink.
 
+#[cfg(feature = "fuzzing")]
+pub mod fuzz;
+
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use belay_documents::model::Family;

@@ -1,5 +1,8 @@
 //! Routing rules, to and from netlink.
 
+#[cfg(feature = "fuzzing")]
+pub mod fuzz;
+
 use belay_documents::model::{Rule, RuleAction};
 use ipnet::IpNet;
 use nix::errno::Errno;

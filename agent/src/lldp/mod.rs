@@ -1,6 +1,8 @@
 //! Which switch port each NIC is cabled to, as LLDP tells it. Nothing is ever sent.
 
 mod frame;
+#[cfg(feature = "fuzzing")]
+pub mod fuzz;
 
 use std::collections::BTreeMap;
 use std::io::{self, Read};

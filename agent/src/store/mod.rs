@@ -1,6 +1,8 @@
 //! What the agent keeps on disk.
 
 pub mod file;
+#[cfg(feature = "fuzzing")]
+pub mod fuzz;
 mod lock;
 pub mod pairs;
 mod state;

@@ -24,6 +24,8 @@ pub use explain::explain;
 pub use folder::{Folder, Host, lacks_inventory};
 pub use manifest::ROLES;
 pub use patches::Patches;
+#[cfg(feature = "fuzzing")]
+pub use template::{Rendered, render};
 
 /// A problem with a file or folder as a whole.
 fn problem_with(path: &Path, message: impl Into<String>) -> Problem {

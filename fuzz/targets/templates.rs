@@ -1,0 +1,6 @@
+//! Go templates and their functions.
+#![cfg_attr(fuzzing, no_main)]
+
+mod harness;
+
+harness::target!(belay_controller::fuzz::template);
