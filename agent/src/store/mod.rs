@@ -5,6 +5,8 @@ pub mod file;
 pub mod fuzz;
 mod lock;
 pub mod pairs;
+#[cfg(test)]
+pub mod samples;
 mod state;
 
 use std::path::PathBuf;

@@ -80,13 +80,15 @@ impl Attempts {
             let fresh = self.plan(paths, volumes)?;
             Ok(fresh.iter().any(|(it, placement)| *it == volume && placement.as_ref() == Ok(job)))
         };
-        let reason = match execute::execute(paths, volume, job, still_wanted) {
-            Ok(()) => "its steps were taken, but did not have their effect".into(),
-            Err(error) => {
-                tracing::warn!(volume = volume.name, "{error}");
-                error.to_string()
-            }
-        };
+        let first = job.mount_before_growth();
+        let reason =
+            match execute::execute(paths, volume, first.as_ref().unwrap_or(job), still_wanted) {
+                Ok(()) => "its steps were taken, but did not have their effect".into(),
+                Err(error) => {
+                    tracing::warn!(volume = volume.name, "{error}");
+                    error.to_string()
+                }
+            };
         self.0.insert(key(volume, job), (self.count(volume, job) + 1, reason));
     }
 

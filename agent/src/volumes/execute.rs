@@ -55,20 +55,20 @@ pub fn execute(
     Ok(())
 }
 
-/// Writes the primary copy of each table whose backup was written just before a crash.
+/// Makes whole each table that a crash caught in the middle of its write.
 pub fn finish_tables(paths: &Paths) -> Result<(), VolumeError> {
     for write in Record::load(paths)?.tables {
         let disks = disks::list(&mut Vec::new());
         for disk in disks.iter().filter(|disk| survey::obstacle(disk).is_none()) {
-            let backup = |file: &File| Table::from_backup(file, disk.sector_size, &write);
-            if File::open(&disk.dev_path).ok().and_then(|file| backup(&file)).is_none() {
+            let repair = |file: &File| Table::interrupted(file, disk.sector_size, &write);
+            if File::open(&disk.dev_path).ok().and_then(|file| repair(&file)).is_none() {
                 continue;
             }
             let file = lock(&disk.name, &disk.dev_path, true)?;
-            if let Some(table) = backup(&file) {
+            if let Some(repair) = repair(&file) {
                 let what = format!("finish the partition table of {}", disk.dev_path.display());
                 tracing::info!("{what}");
-                table.write_primary(&file).map_err(VolumeError::during(what))?;
+                repair.write(&file).map_err(VolumeError::during(what))?;
                 Record::update(paths, |record| _ = record.tables.remove(&write))?;
             }
         }
@@ -137,12 +137,16 @@ impl Work<'_> {
                 self.attach()?;
                 ensure_unclaimed(&target.device)?;
                 self.record(|record| _ = record.unformatted.entry(uuid.clone()).or_default())?;
+                filesystem::clear_ends(&target.device, target.size())?;
                 filesystem::run(filesystem::mkfs(volume, &target.device, uuid)?, &self.disk)
             }
             Step::Mount => {
                 self.attach()?;
                 // From here on it may hold data, so it must never be formatted again.
-                self.record(|record| _ = record.unformatted.remove(uuid))?;
+                self.record(|record| {
+                    record.unformatted.remove(uuid);
+                    record.homes.extend(target.home.clone());
+                })?;
                 let kind = target.filesystem.as_deref().unwrap_or_default();
                 filesystem::mount(&target.device, kind, point, volume.mount)
             }
@@ -167,10 +171,19 @@ impl Work<'_> {
         table.add(target.partition.unwrap_or_default(), target.extent.clone(), &label, id)?;
         if target.filesystem.is_some() {
             let leftover = contents::probe(disk, target.extent.start, target.size())?.signature;
+            if leftover.as_ref().is_some_and(|it| it.label == Some(filesystem::label(self.volume)))
+            {
+                return Err(io::Error::other(format!(
+                    "the free space at byte {} holds this volume's filesystem; restore its \
+                     partition, or erase its signature with wipefs --offset",
+                    target.extent.start
+                )));
+            }
             let leftover = leftover.as_ref().map(Leftover::from);
             self.record(|record| _ = record.unformatted.insert(uuid.clone(), leftover))?;
         }
-        self.write(&table)
+        self.write(&table)?;
+        self.record(|record| record.homes.extend(target.home.clone()))
     }
 
     fn grow_partition(&self) -> io::Result<()> {

@@ -44,6 +44,16 @@ pub fn is_half_made(kind: &str, device: &Path) -> bool {
         && flag != [0]
 }
 
+/// `mkfs` leaves some signatures of what the free space held before, such as md's at the end or the
+/// second header of LUKS. Beside one of those the new filesystem would not be recognised.
+pub fn clear_ends(device: &Path, size: u64) -> io::Result<()> {
+    let device = File::options().write(true).open(device)?;
+    let (head, tail) = (size.min(5 << 20), size.min(1 << 20));
+    device.write_all_at(&vec![0; tail as usize], size - tail)?;
+    device.write_all_at(&vec![0; head as usize], 0)?;
+    device.sync_all()
+}
+
 /// The command that formats `device`, over whatever the free space held before.
 pub fn mkfs(volume: &Volume, device: &Path, uuid: &str) -> io::Result<Command> {
     let mut mkfs = tool(&format!("mkfs.{}", volume.filesystem.name()), volume.filesystem)?;

@@ -44,6 +44,16 @@ pub struct Table {
     /// The primary one.
     header: GPTHeader,
     entries: Vec<GPTPartitionEntry>,
+    /// Of the entries before they were edited.
+    previous_crc32: u32,
+}
+
+/// What an interrupted write has left to do.
+pub enum Repair {
+    /// The new table is in the backup alone.
+    Primary(Table),
+    /// The backup is torn, and the old table is in the primary alone.
+    Backup(Table),
 }
 
 /// Whether a GPT header, whole or not, is at either end of the disk.
@@ -64,7 +74,7 @@ impl Table {
         let header =
             GPTHeader::new_from(&mut disk, sector, guid.to_bytes_le()).map_err(io::Error::other)?;
         let entries = vec![GPTPartitionEntry::empty(); USUAL_ENTRIES as usize];
-        Ok(Self { sector, sectors: length(disk)? / sector, header, entries })
+        Ok(Self { sector, sectors: length(disk)? / sector, header, entries, previous_crc32: 0 })
     }
 
     /// Fails unless the protective MBR and both copies are whole and agree.
@@ -87,21 +97,31 @@ impl Table {
         if types != [PROTECTIVE, 0, 0, 0] || header.partition_entry_lba != 2 {
             return Err(io::Error::other("its GPT has a hybrid MBR or an unusual layout"));
         }
-        let table = Self { sector, sectors, header, entries };
+        let previous_crc32 = header.partition_entry_array_crc32;
+        let table = Self { sector, sectors, header, entries, previous_crc32 };
         table.is_sound().then_some(table).ok_or_else(|| damaged("its partitions do not fit"))
     }
 
-    /// The table that `write` was for, if this disk has its backup.
-    pub fn from_backup(disk: &File, sector: u64, write: &TableWrite) -> Option<Self> {
-        let (backup, entries) = read_copy(disk, sector, write.backup_lba)?;
-        let header = GPTHeader {
-            primary_lba: 1,
-            backup_lba: write.backup_lba,
-            partition_entry_lba: 2,
-            ..backup
-        };
-        let table = Self { sector, sectors: length(disk).ok()? / sector, header, entries };
-        (table.summary() == *write && table.is_sound()).then_some(table)
+    /// `None` unless this is the disk that `write` was for, and nobody has written another table since.
+    pub fn interrupted(disk: &File, sector: u64, write: &TableWrite) -> Option<Repair> {
+        let (sectors, previous_crc32) = (length(disk).ok()? / sector, write.previous_crc32);
+        let table = |header, entries| Self { sector, sectors, header, entries, previous_crc32 };
+        let primary = read_copy(disk, sector, 1);
+        if primary.as_ref().is_some_and(|(header, _)| {
+            header.disk_guid != write.disk_guid
+                || ![previous_crc32, write.entries_crc32]
+                    .contains(&header.partition_entry_array_crc32)
+        }) {
+            return None;
+        }
+        if let Some((backup, entries)) = read_copy(disk, sector, write.backup_lba) {
+            let backup_lba = write.backup_lba;
+            let header = GPTHeader { primary_lba: 1, backup_lba, partition_entry_lba: 2, ..backup };
+            let new = table(header, entries);
+            return (new.summary() == *write && new.is_sound()).then_some(Repair::Primary(new));
+        }
+        let old = primary.map(|(header, entries)| table(header, entries))?;
+        (old.header.backup_lba == write.backup_lba && old.is_sound()).then_some(Repair::Backup(old))
     }
 
     pub fn summary(&self) -> TableWrite {
@@ -109,6 +129,7 @@ impl Table {
             disk_guid: self.header.disk_guid,
             backup_lba: self.header.backup_lba,
             entries_crc32: self.header.generate_partition_entry_array_crc32(&self.entries),
+            previous_crc32: self.previous_crc32,
         }
     }
 
@@ -188,7 +209,11 @@ impl Table {
             partition_entry_lba: first,
             ..self.header.clone()
         };
-        self.render(disk, header, first..last + 1)?.commit(disk)
+        let Stretch { start, bytes } = self.render(disk, header, first..last + 1)?;
+        // The header goes last, so that a blank disk shows no trace of a table until this copy is whole.
+        let (entries, header) = bytes.get_ref().split_at(((last - first) * self.sector) as usize);
+        write_durably(disk, entries, start)?;
+        write_durably(disk, header, last * self.sector)
     }
 
     pub fn write_primary(&self, disk: &File) -> io::Result<()> {
@@ -201,7 +226,7 @@ impl Table {
         let covered = u32::try_from(self.sectors - 1).unwrap_or(u32::MAX);
         entry[0] = if active { 0x80 } else { 0 };
         entry[12..16].copy_from_slice(&covered.to_le_bytes());
-        stretch.commit(disk)
+        write_durably(disk, stretch.bytes.get_ref(), stretch.start)
     }
 
     fn render(&self, disk: &File, mut header: GPTHeader, lbas: Range<u64>) -> io::Result<Stretch> {
@@ -213,6 +238,15 @@ impl Table {
         let mut stretch = Stretch { start, bytes: Cursor::new(bytes) };
         header.write_into(&mut stretch, self.sector, &self.entries).map_err(io::Error::other)?;
         Ok(stretch)
+    }
+}
+
+impl Repair {
+    pub fn write(&self, disk: &File) -> io::Result<()> {
+        match self {
+            Self::Primary(table) => table.write_primary(disk),
+            Self::Backup(table) => table.write_backup(disk),
+        }
     }
 }
 
@@ -240,17 +274,15 @@ fn read_copy(
     Some((header, entries))
 }
 
-/// A copy of some sectors, edited at the disk's own offsets and then written in one piece.
+/// A copy of some sectors, edited at the disk's own offsets.
 struct Stretch {
     start: u64,
     bytes: Cursor<Vec<u8>>,
 }
 
-impl Stretch {
-    fn commit(self, disk: &File) -> io::Result<()> {
-        disk.write_all_at(self.bytes.get_ref(), self.start)?;
-        disk.sync_all()
-    }
+fn write_durably(disk: &File, bytes: &[u8], offset: u64) -> io::Result<()> {
+    disk.write_all_at(bytes, offset)?;
+    disk.sync_all()
 }
 
 impl Write for Stretch {
@@ -319,11 +351,34 @@ mod tests {
             table.write_backup(&disk).unwrap();
             assert!(Table::read(&disk, sector).is_err() && has_traces(&disk, sector).unwrap());
             let another = TableWrite { disk_guid: [9; 16], ..table.summary() };
-            assert!(Table::from_backup(&disk, sector, &another).is_none());
+            assert!(Table::interrupted(&disk, sector, &another).is_none());
 
-            let found = Table::from_backup(&disk, sector, &table.summary()).unwrap();
-            found.write_primary(&disk).unwrap();
+            Table::interrupted(&disk, sector, &table.summary()).unwrap().write(&disk).unwrap();
             assert_eq!(Table::read(&disk, sector).unwrap().entries, table.entries);
+        }
+    }
+
+    #[test]
+    fn a_torn_backup_is_rewritten_from_the_primary() {
+        let (disk, old) = image(512);
+        write(&disk, &old);
+        let mut new = Table::read(&disk, 512).unwrap();
+        new.grow(1, MIB..8 * MIB).unwrap();
+        disk.write_all_at(&[0x5a; 64], 16 * MIB - 33 * 512).unwrap();
+
+        Table::interrupted(&disk, 512, &new.summary()).unwrap().write(&disk).unwrap();
+        assert_eq!(Table::read(&disk, 512).unwrap().entries, old.entries);
+    }
+
+    #[test]
+    fn a_table_that_someone_wrote_after_the_crash_is_left_alone() {
+        let (disk, ours) = image(512);
+        ours.write_backup(&disk).unwrap();
+        for guid in [1, 7] {
+            let mut theirs = Table::fresh(&disk, 512, Uuid::from_u128(guid)).unwrap();
+            theirs.add(1, MIB..9 * MIB, "root", Uuid::from_u128(8)).unwrap();
+            theirs.write_primary(&disk).unwrap();
+            assert!(Table::interrupted(&disk, 512, &ours.summary()).is_none());
         }
     }
 

@@ -33,6 +33,8 @@ pub struct TableWrite {
     pub disk_guid: [u8; 16],
     pub backup_lba: u64,
     pub entries_crc32: u32,
+    /// That of the table which this one replaces.
+    pub previous_crc32: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -84,8 +86,9 @@ mod tests {
 
     #[test]
     fn format_one_stays_readable() {
+        crate::store::samples::open_whole::<Record>("volumes.json");
         let stored = r#"{
-            "tables": [{"diskGuid": [1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1], "backupLba": 9, "entriesCrc32": 7}],
+            "tables": [{"diskGuid": [1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1], "backupLba": 9, "entriesCrc32": 7, "previousCrc32": 6}],
             "unformatted": {"a": null, "b": {"kind": "xfs", "uuid": "c"}},
             "ungrown": ["d"],
             "homes": {"u-data": {"disk": "serial:S", "selector": "true"}}

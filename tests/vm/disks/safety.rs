@@ -104,6 +104,42 @@ fn a_broad_selector_takes_the_blank_fixed_disk_even_after_names_swap() {
 }
 
 #[test]
+fn a_volume_that_lost_its_partition_entry_is_not_made_again_over_its_data() {
+    guest::run(|guest| {
+        let disk = plug(guest, 0, "LOST", 16);
+        let documents = user_volume("data", &by_serial("LOST"), "minSize: 1MiB", EXT4);
+        let host = Host::new("host");
+        host.belay("apply -").stdin(&documents).ok();
+        let folder = host.path("/var/mnt/data");
+        host.sh(&format!("umount {}; sfdisk -q --lock --delete {disk} 1", folder.display()));
+        let before = fs::read(&disk).unwrap();
+
+        let report = host.belay("apply - -o json").stdin(&documents).json();
+        assert!(report["warnings"].to_string().contains("no longer shows it"), "{report}");
+        let reinstalled = Host::new("reinstalled");
+        let output = reinstalled.belay("apply -").stdin(&documents).run().exited(1);
+        assert!(output.stderr.contains("holds this volume's filesystem"), "{output}");
+        assert!(fs::read(&disk).unwrap() == before);
+    });
+}
+
+#[test]
+fn an_old_signature_in_free_space_does_not_hide_the_new_filesystem() {
+    guest::run(|guest| {
+        let host = Host::new("host");
+        let disk = plug(guest, 0, "REUSED", 16);
+        host.sh(&format!(
+            "printf 'label: gpt\nsize=14MiB\n' | sfdisk -q --lock {disk}
+             flock {disk} mdadm -q --create /dev/md7 --run -e 1.0 -l 1 -n 2 {disk}1 missing
+             until mdadm -q --stop /dev/md7; do :; done; sfdisk -q --lock --delete {disk} 1"
+        ));
+        let documents = user_volume("data", &by_serial("REUSED"), "minSize: 1MiB", EXT4);
+        host.belay("apply -").stdin(documents).ok();
+        assert_eq!(host.sh(&format!("wipefs --noheadings --output TYPE {disk}1")), "ext4\n");
+    });
+}
+
+#[test]
 fn a_disk_is_looked_at_again_once_it_is_locked() {
     guest::run(|guest| {
         let host = Host::new("host");

@@ -76,11 +76,11 @@ pub fn weak_match(disk: &Disk, matches: impl Fn(&DiskFacts) -> bool) -> Option<S
     Some(format!("{}; select it by another identifier", flaws.collect::<Vec<_>>().join(" and ")))
 }
 
-/// Whether a selector asks for this very disk, rather than for any disk like it.
+/// Whether a selector asks for this very disk, rather than for any disk like it. A name such as
+/// `/dev/sda` does not: after a reboot it may be another disk's.
 pub fn singles_out(selector: &DiskSelector, disk: &Disk) -> bool {
     let anonymous = DiskFacts {
         system_disk: false,
-        dev_path: String::new(),
         serial: String::new(),
         wwid: String::new(),
         uuid: String::new(),

@@ -122,7 +122,11 @@ fn growth(volume: &Volume, place: &Place) -> Result<Option<u64>, String> {
     let wanted = volume.partition().filter(|wanted| wanted.grow);
     let Some((wanted, partition)) = wanted.zip(place.partition) else { return Ok(None) };
     let end = partition.start.saturating_add(partition.size);
+    // Such a member keeps its metadata at its end, and would lose it.
+    let is_member =
+        place.signature().is_some_and(|it| it.kind.ends_with("_member") || it.kind == "drbd");
     let (limit, obstacle) = match place.space {
+        _ if is_member || !place.holders().is_empty() => (end, "another program builds on it"),
         Space::Gpt(layout) => {
             let next = free_extents(place.disk, layout).into_iter().find(|it| it.start >= end);
             let adjoins = |start: u64| {

@@ -128,9 +128,17 @@ fn plan_volume(volume: &Volume, survey: &Survey) -> Placement {
         }
     };
     let mut places = found::by_label(volume, survey);
+    let is_selected = |disk: &Disk| selector.matches(&facts::of_disk(disk)) == Ok(true);
+    let home = survey.record.homes.get(&label(volume));
+    // Any other disk with the label is another system's. One with no stable name cannot be told apart.
+    places.retain(|it| {
+        is_selected(it.disk)
+            || stable_names(it.disk).any(|name| home.is_some_and(|home| home.disk == name))
+            || stable_names(&it.disk.without_flagged_identifiers()).next().is_none()
+    });
     if places.len() > 1 {
         let all = places.iter().map(|it| it.device().display().to_string()).collect::<Vec<_>>();
-        places.retain(|it| selector.matches(&facts::of_disk(it.disk)) == Ok(true));
+        places.retain(|it| is_selected(it.disk));
         if places.len() != 1 {
             let (label, all) = (label(volume), all.join(" and "));
             let why = format!("{all} have the same label {label}; make the selector match one");
@@ -170,6 +178,22 @@ fn reserve(survey: &mut Survey, volume: &Volume, job: &Job) {
             });
         }
         _ => {}
+    }
+}
+
+impl Job {
+    /// The part of a job that mounts an existing volume as it is. A growth that fails must not keep
+    /// data out of reach.
+    pub fn mount_before_growth(&self) -> Option<Self> {
+        let has = |step| self.steps.contains(&step);
+        if !has(Step::Mount) || !has(Step::GrowFilesystem) || has(Step::Format) {
+            return None;
+        }
+        let mut target = self.target.clone()?;
+        if let Some(Step::GrowPartition { from }) = self.steps.first() {
+            target.extent.end = target.extent.start + from;
+        }
+        Some(Self { target: Some(target), steps: vec![Step::Mount], ..self.clone() })
     }
 }
 

@@ -70,16 +70,22 @@ fn wait_for_home(
         return Ok(());
     };
     let disk = survey.disks.iter().find(|(disk, _)| stable_names(disk).any(|it| it == home.disk));
-    let problem = match disk {
-        None => "it is missing",
-        Some((_, Space::Closed(why))) => why,
-        // The volume has been deleted on purpose.
-        Some(_) => return Ok(()),
-    };
-    Err(Obstacle::Waiting(format!(
-        "it was on {}, and {problem}; if that disk is gone for good, change the selector",
-        home.disk
-    )))
+    Err(match disk {
+        None => Obstacle::Waiting(format!(
+            "it was on {}, and it is missing; if that disk is gone for good, change the selector",
+            home.disk
+        )),
+        Some((_, Space::Closed(why))) => Obstacle::Waiting(format!(
+            "it was on {}, and {why}; if that disk is gone for good, change the selector",
+            home.disk
+        )),
+        // Its data may still lie there, behind a lost table entry or first sector.
+        Some(_) => Obstacle::Refused(format!(
+            "it was on {}, which no longer shows it; repair that disk, or change the selector to \
+             start empty",
+            home.disk
+        )),
+    })
 }
 
 fn none_matches(selector: &DiskSelector, survey: &Survey) -> String {

@@ -135,7 +135,9 @@ fn the_system_disk_has_to_be_asked_for() {
     let mut system = partitioned("sda", &[("root", 1..500, Some("ext4"))]);
     system.0.system = true;
     let survey = survey([system]);
-    assert_stopped(&volume("data", "disk.size > 1u", None), &survey, "system disk");
+    for selector in ["disk.size > 1u", "disk.dev_path == '/dev/sda'"] {
+        assert_stopped(&volume("data", selector, None), &survey, "system disk");
+    }
     for selector in ["system_disk", "disk.serial == 'SDA'"] {
         assert_eq!(mebibytes(&job(&volume("data", selector, None), &survey)), 500..1001);
     }
@@ -152,10 +154,13 @@ fn a_flagged_identifier_picks_no_disk() {
 }
 
 #[test]
-fn a_label_outweighs_the_selector_and_a_mounted_volume_needs_nothing() {
+fn a_label_at_home_outweighs_the_selector_and_a_mounted_volume_needs_nothing() {
     let mut survey =
         survey([blank("sda"), partitioned("sdb", &[("u-data", 1..1001, Some("ext4"))])]);
     let volume = volume("data", "disk.serial == 'SDA'", None);
+    assert_eq!(job(&volume, &survey).target.unwrap().disk_name, "sda", "sdb is someone else's");
+    let home = Home { disk: "serial:SDB".into(), selector: "an earlier one".into() };
+    survey.record.homes.insert("u-data".into(), home);
     assert_eq!(job(&volume, &survey).steps, [Step::Mount]);
     let mut mount = Mount::default();
     (mount.point, mount.device) = ("/var/mnt/data".into(), Some("sdb1".into()));
@@ -211,6 +216,23 @@ fn a_volume_grows_up_to_its_cap_or_its_neighbour_and_never_shrinks() {
         let job = job(&volume("data", "true", max), &survey);
         assert_eq!(mebibytes(&job), 1..end, "{max:?}");
         assert_eq!(job.steps.contains(&Step::GrowFilesystem), end > 201);
+        let first = job.mount_before_growth().unwrap_or(job);
+        assert_eq!((mebibytes(&first), first.steps), (1..201, vec![Step::Mount]));
+    }
+}
+
+#[test]
+fn a_raw_volume_that_another_program_builds_on_does_not_grow() {
+    let user = volume("data", "true", Some("300MiB"));
+    let raw = Volume { kind: VolumeKind::Raw(user.partition().unwrap().clone()), ..user };
+    let holding = |content| survey([partitioned("sda", &[("r-data", 1..201, content)])]);
+    assert_eq!(mebibytes(&job(&raw, &holding(None))), 1..301);
+    let mut held = holding(None);
+    held.disks[0].0.partitions[0].holders.push("dm-0".into());
+    for survey in [held, holding(Some("linux_raid_member"))] {
+        let job = job(&raw, &survey);
+        assert_eq!(job.steps, []);
+        assert!(job.notes[0].contains("another program builds on it"));
     }
 }
 
@@ -221,6 +243,10 @@ fn a_volume_waits_for_its_own_disk_rather_than_start_empty_on_another() {
     survey.record.homes.insert("u-data".into(), home);
     assert_stopped(&volume("data", "true", None), &survey, "it was on serial:SDA");
     assert_eq!(job(&volume("data", "disk.serial == 'SDB'", None), &survey).steps[0], ADD_TO_BLANK);
+    for emptied in [blank("sda"), partitioned("sda", &[])] {
+        survey.disks = vec![emptied];
+        assert_stopped(&volume("data", "true", None), &survey, "no longer shows it");
+    }
 }
 
 #[test]
