@@ -3,5 +3,6 @@
 mod approval;
 mod bonds;
 mod disks;
+mod formats;
 mod links;
 mod rig;

@@ -202,6 +202,11 @@ mod tests {
     }
 
     #[test]
+    fn stored_leases_open_whole() {
+        crate::store::samples::open_whole::<LeaseFile>("leases.json");
+    }
+
+    #[test]
     fn a_lease_passes_to_a_bond_but_not_to_a_vlan() {
         let leases = holding(Moment::now());
         let mut bond = Client { link: LinkId::named("bond0"), ..samples::client() };

@@ -52,3 +52,19 @@ pub fn succeed(running: &Running, revision: &Revision, held: &BTreeSet<String>) 
         held.iter().filter_map(|item| Some((item.clone(), source(item)?))).collect();
     Running { revision: Some(revision.clone()), kept }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::samples;
+
+    #[test]
+    fn stored_states_open_whole_and_their_documents_are_still_valid() {
+        for state in samples::open_whole::<State>("state.json") {
+            assert!(state.documents.keys().all(|hash| config(&state, hash).is_ok()));
+            // A held item is stored by its name, so that name must not change.
+            let staged = staged(&state).unwrap();
+            assert_ne!(load(&state).unwrap().hostname(), staged.hostname());
+        }
+    }
+}

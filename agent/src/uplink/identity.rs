@@ -75,3 +75,16 @@ impl Enrolment {
 fn path(paths: &Paths) -> PathBuf {
     paths.state_dir().join("identity.json")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::samples;
+
+    #[test]
+    fn stored_identities_open_whole_with_a_usable_key() {
+        for identity in samples::open_whole::<Identity>("identity.json") {
+            assert!(identity.enrolment.unwrap().tls().is_ok());
+        }
+    }
+}
