@@ -1,5 +1,6 @@
 //! What the two programs tell Prometheus.
 
+use belay_tests::documents::yaml;
 use belay_tests::{Controller, Host, eventually, wait_for};
 
 const ALERTS: &str = include_str!("../../examples/prometheus/alerts.yml");
@@ -46,7 +47,9 @@ fn metrics_follow_a_host_through_approval_drift_a_rollback_and_a_held_change() {
     wait_for_samples(own, &[("belay_drift_repairs_total", 1)]);
 
     let set = |flags: &str| controller.ctl(&format!("machine set {} {flags}", agent.id)).run();
-    set("--address 203.0.113.10/24 --confirm-within 2s").exited(1);
+    let unreachable = yaml("TCPProbeConfig", "storage", "endpoint: 192.0.2.1:2049");
+    let apply = controller.ctl(&format!("machine apply {} - --confirm-within 2s", agent.id));
+    apply.stdin(unreachable).run().exited(1);
     wait_for_samples(own, &[(r#"belay_outcomes_total{outcome="rolled-back"}"#, 1)]);
     set(&format!("--nic {spare}")).exited(0);
     let history = host.belay("history -o json").json();

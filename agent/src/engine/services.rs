@@ -27,6 +27,7 @@ pub enum DriftPolicy {
     Report,
 }
 
+#[derive(Clone)]
 pub struct DaemonSettings {
     pub controllers: Vec<String>,
     pub token: Option<String>,
@@ -66,17 +67,8 @@ impl Engine {
         mut problems: Vec<String>,
     ) -> Result<(), Failure> {
         let mut warnings = Vec::new();
-        let uplink = match self.start_uplink(settings.controllers.clone(), settings.token.clone()) {
-            Err(Failure::Input(problem)) => {
-                problems.push(problem);
-                // An enrolled host needs no token, and knows where its controller was.
-                let without_token = self.start_uplink(settings.controllers.clone(), None);
-                without_token.or_else(|_| self.start_uplink(Vec::new(), None)).ok().flatten()
-            }
-            started => {
-                optional(started, "the controller is not contacted", &mut warnings).flatten()
-            }
-        };
+        let started = self.start_configured_uplink(&settings, &mut problems);
+        let uplink = optional(started, "the controller is not contacted", &mut warnings).flatten();
         let metrics = settings.metrics.and_then(|address| {
             Metrics::start(&self.paths, address, &self.store.history)
                 .map_err(|why| problems.push(format!("cannot serve metrics on {address}: {why}")))
@@ -136,6 +128,22 @@ impl Engine {
         Ok(())
     }
 
+    /// Leaves out a bad token or URL: an enrolled host needs no token, and knows where its controller was.
+    fn start_configured_uplink(
+        &self,
+        settings: &DaemonSettings,
+        problems: &mut Vec<String>,
+    ) -> Result<Option<Uplink>, Failure> {
+        match self.start_uplink(settings.controllers.clone(), settings.token.clone()) {
+            Err(Failure::Input(problem)) => {
+                problems.push(problem);
+                let without_token = self.start_uplink(settings.controllers.clone(), None);
+                Ok(without_token.or_else(|_| self.start_uplink(Vec::new(), None)).ok().flatten())
+            }
+            started => started,
+        }
+    }
+
     fn start_uplink(
         &self,
         urls: Vec<String>,
@@ -182,9 +190,8 @@ impl Engine {
     pub(super) fn abandon_join(&mut self) {
         let Some(services) = &mut self.services else { return };
         (services.uplink, services.controller, services.unreachable_since) = (None, None, None);
-        let (urls, token) =
-            (services.settings.controllers.clone(), services.settings.token.clone());
-        self.use_uplink(self.start_uplink(urls, token).ok().flatten());
+        let settings = services.settings.clone();
+        self.use_uplink(self.start_configured_uplink(&settings, &mut Vec::new()).ok().flatten());
     }
 
     pub(super) fn set_inventory(&mut self, inventory: v1::Inventory) {

@@ -98,12 +98,16 @@ impl Engine {
         self.start_undo(Undoing::new(case, format!("{event} before the change was confirmed")));
     }
 
-    pub(super) fn fail(&mut self, attempt: Attempt, cause: Cause) {
+    pub(super) fn fail(&mut self, mut attempt: Attempt, cause: Cause) {
         let (Cause::Failure(reason) | Cause::Timeout(reason)) = &cause;
         let reason = self.secrets.mask(reason);
-        if let Some(respond) = &attempt.confirming {
-            respond(Reply::Failure(Failure::of(&reason)));
-        }
+        let confirming = attempt.confirming.take();
+        self.take_back(attempt, &cause, reason.clone());
+        // Only now, so that whoever tried to confirm finds the old state in place.
+        confirming.inspect(|respond| respond(Reply::Failure(Failure::of(reason))));
+    }
+
+    fn take_back(&mut self, attempt: Attempt, cause: &Cause, reason: String) {
         let case = attempt.proposal.case();
         let written =
             self.store.journal.as_ref().is_some_and(|journal| journal.revision == case.revision);

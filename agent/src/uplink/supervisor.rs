@@ -90,13 +90,13 @@ impl Supervisor {
         loop {
             // Every step of an attempt can be repeated, so it can be dropped at any point.
             let Err(failure) = tokio::select! {
-                           ended = self.attempt() => ended,
-                           () = shared.redial.notified() => {
-                               (failures, self.connected_at) = (0, None);
-            self.publish(|status| status.connected = false);
-                               continue;
-                           }
-                       };
+                ended = self.attempt() => ended,
+                () = shared.redial.notified() => {
+                    (failures, self.connected_at) = (0, None);
+                    self.publish(|status| status.connected = false);
+                    continue;
+                }
+            };
             self.report(&failure);
             // A stream that ends at once, as between two clones of one host, does not count.
             if self.connected_at.take().is_some_and(|since| since.elapsed() > LONGEST_PAUSE) {

@@ -144,8 +144,11 @@ fn a_full_routing_table_under_churn_costs_no_memory_no_repair_and_no_deadline() 
 
     // The deletion comes when the frozen daemon's socket is full, so it never hears of it.
     daemon.signal(Signal::SIGSTOP);
-    host.sh("ip -batch churn; ip route del default");
-    assert_ne!(host.sh("awk 'NR > 1 && $9 > 0' /proc/net/netlink"), "", "no event was dropped");
+    // A reading of this file can miss a socket while other tests open theirs.
+    eventually("events are dropped", || {
+        !host.sh("ip -batch churn; awk 'NR > 1 && $9 > 0' /proc/net/netlink").is_empty()
+    });
+    host.ip("route del default");
     daemon.signal(Signal::SIGCONT);
     eventually("the route is back", || ours() == wanted);
 
