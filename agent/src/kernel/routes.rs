@@ -4,12 +4,17 @@
 pub mod fuzz;
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::panic::resume_unwind;
+use std::sync::Mutex;
+use std::thread;
 
 use belay_documents::model::Family;
+use netlink_sys::protocols::NETLINK_ROUTE;
 use nix::errno::Errno;
 use nix::libc;
 
 use super::identity::Indexes;
+use super::socket::Netlink;
 use super::wire::{self, Attributes, INET, INET6, Request, field, u32_at, unreadable};
 use super::{Kernel, KernelError};
 use crate::network::{LinkId, Route, RouteKey, RouteKind, protocol};
@@ -85,31 +90,65 @@ impl Kernel {
         family: Family,
         protocol: Option<u8>,
         link: Option<&LinkId>,
-        mut keep: impl FnMut(&Route) -> bool,
+        keep: impl FnMut(&Route) -> bool,
     ) -> Result<Vec<Route>, KernelError> {
-        let Ok(index) = link.map(|link| self.indexes.index(link)).transpose() else {
-            return Ok(Vec::new());
+        dump(&mut self.netlink, &self.indexes, family, protocol, link, keep)
+    }
+
+    /// The kernel filters by one protocol at a time, and walks its whole table for each. So the walks run side by side.
+    pub fn routes_by(
+        &mut self,
+        family: Family,
+        protocols: &[u8],
+        keep: impl FnMut(&Route) -> bool + Send,
+    ) -> Result<Vec<Route>, KernelError> {
+        let (indexes, keep) = (&self.indexes, &Mutex::new(keep));
+        let walk = |protocol| {
+            let keep = |route: &Route| keep.lock().is_ok_and(|mut keep| keep(route));
+            dump(&mut Netlink::open(NETLINK_ROUTE)?, indexes, family, Some(protocol), None, keep)
         };
-        let family = wire::family_number(family);
-        let filter = Header { family, protocol: protocol.unwrap_or(0), ..Header::default() };
-        let request =
-            filter.request(libc::RTM_GETROUTE, 0).optional(libc::RTA_OIF, index, Request::u32);
-        let dump = self.netlink.dump(&request, |message, kept| {
-            let header = Header::decode(message)?;
-            // A kernel without IPv6 answers for every family, and an old one does not filter.
-            if header.family != family || protocol.is_some_and(|only| only != header.protocol) {
-                return Ok(());
+        thread::scope(|scope| {
+            let start =
+                |&protocol| thread::Builder::new().spawn_scoped(scope, move || walk(protocol));
+            let mut routes = Vec::new();
+            for walk in protocols.iter().map(start).collect::<Vec<_>>() {
+                routes.extend(walk?.join().unwrap_or_else(|why| resume_unwind(why))?);
             }
-            decode(header, message, &self.indexes, |route| {
-                if (link.is_none() || route.key.link.as_ref() == link) && keep(&route) {
-                    kept.push(route);
-                }
-            })
-        });
-        match dump {
-            Err(error) if error.is_any_of(&[Errno::ENODEV, Errno::EAFNOSUPPORT]) => Ok(Vec::new()),
-            dump => dump,
+            Ok(routes)
+        })
+    }
+}
+
+fn dump(
+    netlink: &mut Netlink,
+    indexes: &Indexes,
+    family: Family,
+    protocol: Option<u8>,
+    link: Option<&LinkId>,
+    mut keep: impl FnMut(&Route) -> bool,
+) -> Result<Vec<Route>, KernelError> {
+    let Ok(index) = link.map(|link| indexes.index(link)).transpose() else {
+        return Ok(Vec::new());
+    };
+    let family = wire::family_number(family);
+    let filter = Header { family, protocol: protocol.unwrap_or(0), ..Header::default() };
+    let request =
+        filter.request(libc::RTM_GETROUTE, 0).optional(libc::RTA_OIF, index, Request::u32);
+    let dump = netlink.dump(&request, |message, kept| {
+        let header = Header::decode(message)?;
+        // A kernel without IPv6 answers for every family, and an old one does not filter.
+        if header.family != family || protocol.is_some_and(|only| only != header.protocol) {
+            return Ok(());
         }
+        decode(header, message, indexes, |route| {
+            if (link.is_none() || route.key.link.as_ref() == link) && keep(&route) {
+                kept.push(route);
+            }
+        })
+    });
+    match dump {
+        Err(error) if error.is_any_of(&[Errno::ENODEV, Errno::EAFNOSUPPORT]) => Ok(Vec::new()),
+        dump => dump,
     }
 }
 
@@ -177,7 +216,6 @@ fn kind(header: Header, attributes: Attributes<'_>) -> Result<RouteKind, KernelE
         || { attributes }.any(|(kind, _)| match kind {
             RTA_NH_ID => true,
             libc::RTA_MULTIPATH => header.family == INET,
-
             _ => false,
         });
     Ok(match header.kind {

@@ -58,6 +58,10 @@ impl Owned {
         self.objects.contains_key(object)
     }
 
+    pub fn has_routes(&self) -> bool {
+        self.objects.keys().any(|object| matches!(object, Object::Route(_)))
+    }
+
     /// The recorded protocol, unless the one `seen` shows that another program has since put its own in that place.
     pub fn claim(&self, object: &Object, seen: u8) -> Option<u8> {
         self.objects

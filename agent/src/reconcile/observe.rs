@@ -60,12 +60,12 @@ impl Reconciler {
         desired: &Desired,
         owned: &Owned,
     ) -> Result<(), ReconcileError> {
-        let owns = |kind: fn(&Object) -> bool| owned.objects.keys().any(kind);
-        if !desired.routes.is_empty() || owns(|object| matches!(object, Object::Route(_))) {
+        if owned.has_routes() {
             snapshot.routes = self.kernel.routes(Some(protocol::BELAY), None, |_| true)?;
             snapshot.routes.iter_mut().for_each(|route| owned.complete(route));
         }
-        if !desired.rules.is_empty() || owns(|object| matches!(object, Object::Rule(_))) {
+        let owns_rules = owned.objects.keys().any(|object| matches!(object, Object::Rule(_)));
+        if !desired.rules.is_empty() || owns_rules {
             snapshot.rules = self.kernel.rules()?;
         }
         for setting in
@@ -113,6 +113,9 @@ impl Reconciler {
             *other_routes.entry(group).or_default() += 1;
             false
         };
+        // With none on record, routes under Belay's protocol have not been read, and are like any other's.
+        let mut protocols = STATIC_PROTOCOLS.to_vec();
+        protocols.extend((!owned.has_routes()).then_some(protocol::BELAY));
         let mut found = Vec::new();
         for (family, ipv6) in [(Family::Ipv4, false), (Family::Ipv6, true)] {
             let seeks = sought.iter().any(|key| key.destination.addr().is_ipv6() == ipv6);
@@ -121,9 +124,7 @@ impl Reconciler {
             if count_all && flushes || seeks && ipv6 {
                 found.extend(self.kernel.routes_of(family, None, None, &mut keep)?);
             } else if seeks || flushes {
-                for protocol in STATIC_PROTOCOLS {
-                    found.extend(self.kernel.routes_of(family, Some(protocol), None, &mut keep)?);
-                }
+                found.extend(self.kernel.routes_by(family, &protocols, &mut keep)?);
             }
         }
         found.iter_mut().for_each(|route| owned.complete(route));
