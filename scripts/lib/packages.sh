@@ -28,6 +28,21 @@ need_rust() {
     command -v cargo >/dev/null || die "Rust is missing; install it with rustup and run this again"
 }
 
+target_folder() {
+    cargo metadata --no-deps --format-version 1 | grep -oP '"target_directory":"\K[^"]*'
+}
+
+# Only the programs that cargo runs get root, which they need to make namespaces. Cargo runs as the user.
+cargo_with_root() {
+    local runner=()
+    if [ "$(id -u)" != 0 ]; then
+        command -v sudo >/dev/null || die "this makes network namespaces, which needs root or sudo"
+        say "Using sudo for the programs that make network namespaces"
+        runner=(--config "target.'cfg(unix)'.runner = ['sudo', '-E', 'env', 'PATH=$PATH']")
+    fi
+    cargo "${runner[@]}" "$@"
+}
+
 # Installs those of the named packages that are missing.
 need_packages() {
     local package missing=()

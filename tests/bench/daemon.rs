@@ -1,0 +1,134 @@
+//! What the running daemon costs, how soon it repairs, and that it drops no packet.
+
+use std::fs;
+use std::time::{Duration, Instant};
+
+use belay_tests::documents::yaml;
+use belay_tests::{Agent, Controller, Host, Process, eventually};
+use nix::sys::signal::Signal;
+
+use crate::announcements::Announcements;
+use crate::apply::{Program, SMALL, Site, peak_kibibytes};
+use crate::{milliseconds, percentile, target};
+
+const IDLE: Duration = Duration::from_secs(60);
+/// Fewer than the daemon makes in a row before it backs off from a fight.
+const REPAIRS_PER_DAEMON: usize = 14;
+
+pub fn memory() {
+    let networkd = [(); 5].map(|()| {
+        let site = Site::new(0);
+        let announcements = Announcements::of(&site.host);
+        let networkd = Program::Networkd.prepare(&site.host, SMALL).spawn();
+        announcements.wait_for_routes(SMALL.routes);
+        status(networkd.id(), "VmRSS")
+    });
+    let belay = [(); 5].map(|()| {
+        let (_controller, _host, agent) = enrolled();
+        (status(agent.process.id(), "VmRSS"), status(agent.process.id(), "RssAnon"))
+    });
+    let (networkd, (belay, own)) = (percentile(&networkd, 50), percentile(&belay, 50));
+    println!("networkd: {networkd} KiB resident");
+    println!("nmstate: {} KiB at its peak", peak_kibibytes(Program::Nmstate, &Site::new(0)));
+    println!("Belay, connected: {belay} KiB resident, of which {own} KiB are not mapped files");
+    target("Belay / networkd", f64::from(belay) / f64::from(networkd), 1.0);
+}
+
+pub fn repair() {
+    let site = Site::new(0);
+    Program::Belay.prepare(&site.host, SMALL).ok();
+    let mut times = Vec::new();
+    while times.len() < 1000 {
+        let _daemon = site.host.daemon();
+        for _ in 0..REPAIRS_PER_DAEMON {
+            let announcements = Announcements::of(&site.host);
+            let start = Instant::now();
+            let mut delete = site.host.command("ip address delete 192.0.2.3/24 dev eth0").spawn();
+            announcements.wait_for_address();
+            times.push(start.elapsed());
+            delete.wait().exited(0);
+        }
+    }
+    let [median, high, most] = [50, 99, 100].map(|it| milliseconds(percentile(&times, it)));
+    println!("{} deletions: median {median:.1} ms, longest {most:.1} ms", times.len());
+    target("99th percentile in ms", high, 50.0);
+}
+
+pub fn idle() {
+    let site = Site::new(0);
+    Program::Belay.prepare(&site.host, SMALL).ok();
+    let alone = site.host.daemon();
+    let (_controller, _host, connected) = enrolled();
+    // The kernel's duplicate address detection has an event still to come.
+    eventually("IPv6 has settled", || site.host.ip("address show tentative").is_empty());
+    site.host.status();
+    let daemons = [&alone, &connected.process];
+    let before = daemons.map(wake_ups);
+    std::thread::sleep(IDLE);
+    let [alone, connected] = [0, 1].map(|it| wake_ups(daemons[it]).saturating_sub(before[it]));
+    println!("wake-ups in {IDLE:?} with a controller, whose connection is kept alive: {connected}");
+    target("wake-ups with no controller", alone.into(), 0.0);
+}
+
+pub fn pings() {
+    let (router, host) = (Host::switch("router", "192.0.2.1/24"), Host::new("host"));
+    host.plug("eth0", &router);
+    router.sh("ip address add 192.0.2.2/24 dev br0; ip address add 203.0.113.1/32 dev lo");
+    let through = |gateway: u8| {
+        let fields = format!(
+            "addresses: [{{address: 192.0.2.10/24}}]\nroutes: [{{gateway: 192.0.2.{gateway}}}]"
+        );
+        host.apply(&yaml("LinkConfig", "eth0", &fields)).ok();
+    };
+    let mut daemon = host.daemon();
+    through(1);
+    eventually("the router answers", || host.reaches("203.0.113.1"));
+    lost_pings(&host, "repeat applies", |_| through(1));
+    lost_pings(&host, "restarts", |_| {
+        daemon.stop();
+        daemon = host.daemon();
+    });
+    lost_pings(&host, "gateway changes", |round| through(2 - round % 2));
+}
+
+/// Pings a distant address every millisecond while `disturb` runs again and again.
+fn lost_pings(host: &Host, what: &str, mut disturb: impl FnMut(u8)) {
+    const ROUNDS: u8 = 100;
+    let mut ping = host.command("stdbuf -oL ping -n -i 0.001 203.0.113.1").spawn();
+    ping.wait_for_log("icmp_seq=");
+    (0..ROUNDS).for_each(&mut disturb);
+    ping.signal(Signal::SIGINT);
+    let log = ping.wait().stdout;
+    let summary = log.lines().find(|line| line.contains("transmitted")).unwrap();
+    let counts: Vec<u32> = summary.split(' ').filter_map(|word| word.parse().ok()).collect();
+    let lost = counts[0] - counts[1];
+    target(&format!("lost of {} pings over {ROUNDS} {what}", counts[0]), lost.into(), 0.0);
+}
+
+/// A host whose small configuration came from its controller.
+fn enrolled() -> (Controller, Host, Agent) {
+    let (switch, host) = (Host::switch("switch", "192.0.2.1/24"), Host::new("host"));
+    host.plug("eth0", &switch);
+    host.ip("address add 192.0.2.2/24 dev eth0");
+    let controller = Controller::start(&switch, "192.0.2.1:7443");
+    let agent = controller.join(&host);
+    controller.ctl(&format!("machine approve {} --name host --yes", agent.id)).ok();
+    controller.ctl("machine apply host - --yes").stdin(SMALL.belay()).ok();
+    assert_eq!(host.addresses("eth0").len(), SMALL.addresses as usize);
+    eventually("it is connected", || host.status()["controller"]["connected"] == true);
+    (controller, host, agent)
+}
+
+/// How often any of its threads has gone back to sleep.
+fn wake_ups(process: &Process) -> u32 {
+    let threads = fs::read_dir(format!("/proc/{}/task", process.id())).unwrap();
+    let ids = threads.map(|it| it.unwrap().file_name().to_string_lossy().parse().unwrap());
+    ids.map(|id| status(id, "voluntary_ctxt_switches")).sum()
+}
+
+/// A number from `/proc/ID/status`; zero for a thread that has ended.
+fn status(id: u32, field: &str) -> u32 {
+    let Ok(status) = fs::read_to_string(format!("/proc/{id}/status")) else { return 0 };
+    let value = status.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().nth(1));
+    value.unwrap().parse().unwrap()
+}
