@@ -1,6 +1,6 @@
 //! The one task that owns kernel writes. Everything else wakes it with an [`Event`]; it then reads afresh.
 //!
-//! - `proposal` works out what a request would do.
+//! - `proposal` works out what a request would do, and `report` words it.
 //! - `attempt` journals and applies it, and runs its trial.
 //! - `commit` keeps it, and `case` records the outcome either way.
 //! - `undo` takes it back.
@@ -19,6 +19,7 @@ mod proposal;
 mod reboot;
 mod remote;
 mod repair;
+mod report;
 mod rescue;
 mod running;
 mod services;
@@ -54,6 +55,7 @@ pub enum Event {
         id: u64,
         result: Result<(), String>,
     },
+    RebootFailed(String),
     Stop,
 }
 
@@ -192,6 +194,7 @@ impl Engine {
                     Event::Wake => self.repairs.request(Instant::now()),
                     Event::Checked { id, result } if id == self.check_id => self.checked(result),
                     Event::Checked { .. } => {}
+                    Event::RebootFailed(why) => self.reboot_failed(why),
                     // Nobody would be left to keep a trial's deadline.
                     Event::Stop => return self.stop(),
                 }

@@ -4,19 +4,20 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use belay_documents::model::{Family, Probe};
-use belay_documents::{Change, Config, Input};
-use belay_protocol::v1::{self, Class, Mode};
+use belay_documents::{Config, Input};
+use belay_protocol::v1::{self, Mode};
 
+use super::report::{explain_kept_settings, hold_all, takes_effect, wire_change};
 use super::{Activity, Engine, running};
 use crate::control::{Documents, Failure};
 use crate::dhcp::Leases;
-use crate::network::{Address, Device, LinkChange, LinkId, Step};
-use crate::plan::{self, Desired, Owned, Snapshot, Words, Write};
+use crate::managers;
+use crate::network::{Address, LinkId, Step};
+use crate::plan::{Desired, Owned, Snapshot, Write};
 use crate::reconcile::{Goal, ReconcileError, Survey, Task};
 use crate::resolve::{Fallback, Intent, Macs};
 use crate::settings::{Setting, Value};
 use crate::store::{Revision, Running};
-use crate::{managers, uplink};
 
 /// Why a revision is being tried.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -262,37 +263,6 @@ impl Engine {
         (proposal.excused, proposal.survey) = (excused, Some(survey));
         Ok(())
     }
-
-    fn report_steps(&mut self, survey: &Survey, report: &mut v1::Plan) -> Result<(), Failure> {
-        report
-            .waiting
-            .extend(survey.resolved.waiting.iter().map(|it| format!("{}: {}", it.name, it.reason)));
-        report.warnings.extend(survey.plan.warnings.iter().cloned());
-        if survey.plan.steps.is_empty() {
-            return Ok(());
-        }
-        let controller = uplink::last_addresses(&self.paths);
-        let paths = self.reconciler.kernel.management_paths(&controller).map_err(Failure::of)?;
-        let by_name = uplink::is_found_by_name(&self.paths);
-        let reboot_class_now =
-            report.changes.iter().any(|it| it.class() == Class::RebootRequired && !it.held);
-        let steps = survey.plan.steps.iter().map(|step| v1::Step {
-            action: step.write.action().into(),
-            description: Words(&survey.snapshot).write(&step.write),
-            class: if reboot_class_now && is_structural(&step.write) {
-                Class::RebootRequired
-            } else {
-                Class::Live
-            }
-            .into(),
-            may_cut_management: plan::may_cut(&step.write, &paths, by_name, &survey.snapshot),
-            irreversible: false,
-            side_effects: step.side_effects.clone(),
-        });
-        report.steps.splice(..0, steps);
-        report.may_cut_management = report.steps.iter().any(|step| step.may_cut_management);
-        Ok(())
-    }
 }
 
 fn loses_every_address(survey: &Survey, link: &LinkId, family: Family) -> bool {
@@ -303,67 +273,4 @@ fn loses_every_address(survey: &Survey, link: &LinkId, family: Family) -> bool {
         |write: &Write| matches!(write, Write::Kernel(Step::DeleteAddress(it)) if is_there(it));
     !survey.resolved.desired.addresses.iter().any(is_there)
         && survey.plan.steps.iter().any(|step| removes(&step.write))
-}
-
-/// Whether a change does anything on the host, now or at the next boot.
-pub fn takes_effect(change: &v1::Change) -> bool {
-    matches!(change.class(), Class::Live | Class::RebootRequired)
-}
-
-/// A document that stops giving a link setting leaves it as it is.
-fn explain_kept_settings(changes: &mut [v1::Change]) {
-    let is_setting = |path: &str| [".mtu", ".multicast"].iter().any(|field| path.ends_with(field));
-    for change in
-        changes.iter_mut().filter(|it| it.action() == v1::Action::Remove && is_setting(&it.path))
-    {
-        change.reason.get_or_insert_with(|| {
-            "a link that stays keeps this setting; give the value you want".into()
-        });
-    }
-}
-
-pub fn hold_all(changes: &mut [v1::Change]) {
-    for change in changes.iter_mut().filter(|it| takes_effect(it) && !it.held) {
-        (change.held, change.reason) = (true, Some("the revision is staged".into()));
-    }
-}
-
-fn is_structural(write: &Write) -> bool {
-    use LinkChange::{Alias, Bond, BondPrimary, Bridge, Mac, Master};
-    match write {
-        Write::Kernel(Step::CreateLink { device, .. }) => !matches!(device, Device::Vlan { .. }),
-        Write::Kernel(Step::ChangeLink(_, change)) => {
-            matches!(
-                change,
-                Alias(_) | Mac(_) | Master(_) | Bond { .. } | BondPrimary(_) | Bridge { .. }
-            )
-        }
-        Write::Kernel(_) => false,
-        Write::Setting(setting, _) => *setting == Setting::Hostname,
-    }
-}
-
-pub fn wire_change(change: Change) -> v1::Change {
-    let class = match change.class {
-        belay_documents::Class::Live => Class::Live,
-        belay_documents::Class::RebootRequired => Class::RebootRequired,
-        belay_documents::Class::InstallTimeOnly => Class::InstallTimeOnly,
-        belay_documents::Class::Unmanaged => Class::Unmanaged,
-    };
-    let action = match change.action {
-        belay_documents::Action::Add => v1::Action::Add,
-        belay_documents::Action::Change => v1::Action::Change,
-        belay_documents::Action::Remove => v1::Action::Remove,
-    };
-    let Change { path, name, before, after, held, reason, .. } = change;
-    v1::Change {
-        path,
-        name,
-        class: class.into(),
-        action: action.into(),
-        before,
-        after,
-        held,
-        reason,
-    }
 }

@@ -56,13 +56,13 @@ pub fn note_start(paths: &Paths, boot_id: &str) -> bool {
     first
 }
 
-pub fn run(command: String) {
+pub fn run(command: String, on_failure: impl FnOnce(String) + Send + 'static) {
     std::thread::spawn(move || {
         std::thread::sleep(GRACE);
         match Command::new("sh").args(["-c", &command]).stdin(Stdio::null()).status() {
             Ok(status) if status.success() => {}
-            Ok(status) => tracing::error!("the reboot command ended with {status}"),
-            Err(error) => tracing::error!(%error, "cannot run the reboot command"),
+            Ok(status) => on_failure(format!("it ended with {status}")),
+            Err(error) => on_failure(error.to_string()),
         }
     });
 }

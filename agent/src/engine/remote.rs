@@ -61,11 +61,23 @@ impl Engine {
                     }
                     (Some(command), _) => {
                         tracing::warn!("rebooting, as the controller asks");
-                        reboot::run(command);
+                        let events = self.events();
+                        reboot::run(command, move |why| {
+                            drop(events.send(super::Event::RebootFailed(why)))
+                        });
                         Ok(())
                     }
                 });
             }
+        }
+    }
+
+    pub(super) fn reboot_failed(&mut self, why: String) {
+        const FAILED: &str = "the reboot command failed";
+        tracing::error!("{FAILED}: {why}");
+        if let Some(services) = &mut self.services {
+            services.warnings.retain(|warning| !warning.starts_with(FAILED));
+            services.warnings.push(format!("{FAILED}: {why}"));
         }
     }
 

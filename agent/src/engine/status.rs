@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use belay_protocol::v1;
 
-use super::proposal::{hold_all, wire_change};
+use super::report::{hold_all, wire_change};
 use super::{Activity, Engine};
 use crate::control::{Failure, Reply};
 use crate::network::{Device, Link, LinkId};

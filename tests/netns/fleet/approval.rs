@@ -136,6 +136,19 @@ fn sending_the_confirmed_revision_again_clears_a_staged_one() {
 }
 
 #[test]
+fn a_reboot_command_that_fails_shows_at_the_controller() {
+    let mut site = Site::approved();
+    site.agent.process.stop();
+    site.wait_until_online(false);
+    site.agent.process = site.host.start_daemon(site.host.belay("run --reboot-command false"));
+    site.wait_until_online(true);
+    site.ctl("reboot", "--no-wait").ok();
+    belay_tests::eventually("the failure is reported", || {
+        site.machine()["status"]["warnings"].to_string().contains("the reboot command failed")
+    });
+}
+
+#[test]
 fn a_reboot_is_followed_until_the_staged_revision_is_confirmed() {
     let mut site = Site::approved();
     site.change("set", "--address 192.0.2.11/24 --mode staged").ok();
