@@ -15,6 +15,7 @@ mod operator_config;
 mod pki;
 mod render;
 mod rollout;
+mod seats;
 mod server;
 mod service;
 mod spec;

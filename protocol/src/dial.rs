@@ -20,6 +20,9 @@ use crate::tls::{CONTROLLER_NAME, ClientTls};
 
 /// How long a URL or an address has to itself before the next is tried as well.
 const HEAD_START: Duration = Duration::from_millis(250);
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+/// A connection that lasts longer than this has succeeded, and the pauses start afresh.
+pub const LONGEST_PAUSE: Duration = Duration::from_secs(8);
 
 /// Where a controller listens: `https://host:port`, or just `host:port`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -136,6 +139,13 @@ pub async fn connect(
     Ok(Connection { channel, peer })
 }
 
+/// Before dialling again. It doubles up to a cap, and `chance`, from 0 to 1, takes up to half off,
+/// so that a fleet spreads out.
+pub fn pause(failures: u32, chance: f64) -> Duration {
+    let full = FIRST_PAUSE.saturating_mul(2_u32.saturating_pow(failures)).min(LONGEST_PAUSE);
+    full.mul_f64(1.0 - chance / 2.0)
+}
+
 /// The controller's own words, or else what went wrong with the connection.
 pub fn explain(status: &tonic::Status) -> String {
     match status.source() {
@@ -218,6 +228,16 @@ async fn first_success(
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn pauses_double_up_to_a_cap_and_are_spread_by_chance() {
+        let millis = |failures, chance| pause(failures, chance).as_millis();
+        assert_eq!(
+            [0, 1, 5, u32::MAX].map(|failures| millis(failures, 0.0)),
+            [250, 500, 8000, 8000]
+        );
+        assert_eq!(millis(u32::MAX, 1.0), 4000);
+    }
 
     #[test]
     fn urls_are_taken_with_or_without_a_scheme() {

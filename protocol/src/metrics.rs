@@ -1,11 +1,10 @@
-//! What the metrics of the agent and the controller share: `GET /metrics`, on threads that sleep
-//! between scrapes.
+//! What the metrics of the agent and the controller share: `GET /metrics`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::io::{self, Read, Write};
-use std::net::{TcpListener, TcpStream};
-use std::sync::Arc;
-use std::thread;
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::{Arc, Weak};
+use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use prometheus_client::metrics::counter::Counter;
@@ -16,8 +15,8 @@ use tracing::{debug, error, info};
 
 use crate::v1::Verdict;
 
-/// A client that stalls holds up only one of them.
-const THREADS: usize = 2;
+/// Each has a thread, so one that stalls holds up no other.
+const MOST_CLIENTS: usize = 16;
 const PATIENCE: Duration = Duration::from_secs(5);
 const LONGEST_REQUEST: usize = 16 << 10;
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -73,27 +72,40 @@ pub fn serve(
     scrape: impl Fn() -> Result<Scrape, String> + Send + Sync + 'static,
 ) -> io::Result<()> {
     let bound = listener.local_addr()?;
-    let shared = Arc::new((listener, scrape));
-    for _ in 0..THREADS {
-        let shared = shared.clone();
-        thread::Builder::new().name("metrics".into()).spawn(move || {
-            let (listener, scrape) = &*shared;
-            for stream in listener.incoming() {
-                match stream.map(|stream| answer(stream, scrape)) {
-                    Ok(Ok(())) => {}
-                    Ok(Err(error)) => debug!("a scrape broke off: {error}"),
-                    // Accepting fails while the process is out of file descriptors.
-                    Err(_) => thread::sleep(Duration::from_secs(1)),
-                }
-            }
-        })?;
-    }
+    let scrape = Arc::new(scrape);
+    let mut open = VecDeque::new();
+    thread::Builder::new().name("metrics".into()).spawn(move || {
+        for stream in listener.incoming() {
+            let Ok(stream) = stream.map(Arc::new) else {
+                // Accepting fails while the process is out of file descriptors.
+                thread::sleep(Duration::from_secs(1));
+                continue;
+            };
+            make_room(&mut open);
+            let (scrape, handle) = (scrape.clone(), Arc::downgrade(&stream));
+            let thread = thread::Builder::new().name("scrape".into()).spawn(move || {
+                answer(&stream, &*scrape).unwrap_or_else(|why| debug!("a scrape broke off: {why}"));
+            });
+            open.extend(thread.map(|thread| (handle, thread)));
+        }
+    })?;
     info!("metrics at http://{bound}/metrics");
     Ok(())
 }
 
-fn answer(mut stream: TcpStream, scrape: impl Fn() -> Result<Scrape, String>) -> io::Result<()> {
-    let head = read_head(&mut stream)?;
+/// Hangs up on the oldest client, and waits for its thread, which may be gathering metrics.
+fn make_room(open: &mut VecDeque<(Weak<TcpStream>, JoinHandle<()>)>) {
+    open.retain(|(_, thread)| !thread.is_finished());
+    if open.len() >= MOST_CLIENTS
+        && let Some((oldest, thread)) = open.pop_front()
+    {
+        let _ = oldest.upgrade().map(|stream| stream.shutdown(Shutdown::Both));
+        let _ = thread.join();
+    }
+}
+
+fn answer(mut stream: &TcpStream, scrape: impl Fn() -> Result<Scrape, String>) -> io::Result<()> {
+    let head = read_head(stream)?;
     let mut words = head.split(' ');
     let method = words.next();
     let path = words.next().and_then(|target| target.split('?').next());
@@ -117,7 +129,7 @@ fn answer(mut stream: TcpStream, scrape: impl Fn() -> Result<Scrape, String>) ->
     stream.write_all(response.as_bytes())
 }
 
-fn read_head(stream: &mut TcpStream) -> io::Result<String> {
+fn read_head(mut stream: &TcpStream) -> io::Result<String> {
     let deadline = Instant::now() + PATIENCE;
     let (mut head, mut chunk) = (Vec::new(), [0; 1024]);
     while !head.windows(4).any(|bytes| bytes == b"\r\n\r\n") {
@@ -149,10 +161,12 @@ mod tests {
         let connect = || TcpStream::connect(address).unwrap();
         let ask = |request: &[u8]| {
             let (mut stream, mut response) = (connect(), String::new());
+            // Shorter than it would take all the stalled ones to time out in turn.
+            stream.set_read_timeout(Some(PATIENCE)).unwrap();
             let _ = stream.write_all(request).and_then(|()| stream.read_to_string(&mut response));
             response
         };
-        let _stalled = connect();
+        let _stalled: Vec<_> = (0..3 * MOST_CLIENTS).map(|_| connect()).collect();
         assert_eq!(ask(&[0xff; 2 * LONGEST_REQUEST]), "");
         assert!(ask(b"GET / HTTP/1.1\r\n\r\n").starts_with("HTTP/1.1 404"));
         let response = ask(b"GET /metrics?x HTTP/1.1\r\nHost: a\r\n\r\n");

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use belay_protocol::dial::{self, ControllerUrl, DialError};
+use belay_protocol::dial::{self, ControllerUrl, DialError, LONGEST_PAUSE, pause};
 use belay_protocol::tls::{self, ClientTls, Credentials, Fingerprint, TlsError};
 use belay_protocol::token::Token;
 use belay_protocol::v1::{self, enrolment_client::EnrolmentClient};
@@ -22,8 +22,6 @@ use crate::store::file::StoreError;
 const DIAL_PATIENCE: Duration = Duration::from_secs(10);
 const CALL_PATIENCE: Duration = Duration::from_secs(30);
 const RENEW_AGAIN: Duration = Duration::from_secs(10 * 60);
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
-const LONGEST_PAUSE: Duration = Duration::from_secs(8);
 
 #[derive(Debug, thiserror::Error)]
 enum Failure {
@@ -285,25 +283,4 @@ fn remember(identity: &mut Identity, urls: &[ControllerUrl], peer: IpAddr) {
     identity.addresses = urls.iter().filter_map(ControllerUrl::ip).chain([peer]).collect();
     identity.addresses.sort();
     identity.addresses.dedup();
-}
-
-/// Doubles up to a cap. `chance`, from 0 to 1, takes up to half off, so that a fleet spreads out.
-fn pause(failures: u32, chance: f64) -> Duration {
-    let full = FIRST_PAUSE.saturating_mul(2_u32.saturating_pow(failures)).min(LONGEST_PAUSE);
-    full.mul_f64(1.0 - chance / 2.0)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn pauses_double_up_to_a_cap_and_are_spread_by_chance() {
-        let millis = |failures, chance| pause(failures, chance).as_millis();
-        assert_eq!(
-            [0, 1, 5, u32::MAX].map(|failures| millis(failures, 0.0)),
-            [250, 500, 8000, 8000]
-        );
-        assert_eq!(millis(u32::MAX, 1.0), 4000);
-    }
 }

@@ -2,6 +2,7 @@
 
 mod access;
 mod agent;
+mod allowance;
 mod listener;
 mod operator;
 mod rollouts;
@@ -13,9 +14,10 @@ use belay_protocol::v1::agent_server::AgentServer;
 use belay_protocol::v1::enrolment_server::EnrolmentServer;
 use belay_protocol::v1::operator_server::OperatorServer;
 use belay_protocol::v1::rollouts_server::RolloutsServer;
-use belay_protocol::{DESCRIPTORS, KEEPALIVE, MAX_MESSAGE_BYTES};
+use belay_protocol::{DESCRIPTORS, MAX_MESSAGE_BYTES};
 use tokio::net::TcpListener;
 use tonic::metadata::MetadataValue;
+use tonic::service::Routes;
 use tonic::service::interceptor::InterceptedService;
 use tonic::{Request, Status};
 
@@ -25,17 +27,17 @@ use crate::service::Service;
 
 /// The metadata key that names the field an `InvalidArgument` concerns.
 pub const FIELD: &str = "belay-field";
-/// Anyone who can connect can send this much.
-const MAX_ENROLMENT_BYTES: usize = 2 << 20;
 
 #[derive(Clone)]
 struct Api(Service);
 
 pub async fn serve(service: Service, listener: TcpListener) -> Result<()> {
-    let connections = listener::accept(listener, service.clone())?;
-    let api = Api(service);
-    let enrolment =
-        EnrolmentServer::new(api.clone()).max_decoding_message_size(MAX_ENROLMENT_BYTES);
+    let routes = routes(Api(service.clone())).await?;
+    listener::serve(listener, service, routes, listener::Patience::default()).await
+}
+
+async fn routes(api: Api) -> Result<Routes> {
+    let enrolment = EnrolmentServer::new(api.clone());
     let agent = AgentServer::new(api.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
     let access = AccessServer::new(api.clone());
     let rollouts = RolloutsServer::new(api.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
@@ -53,11 +55,7 @@ pub async fn serve(service: Service, listener: TcpListener) -> Result<()> {
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
 
-    tonic::transport::Server::builder()
-        .http2_keepalive_interval(Some(KEEPALIVE))
-        .http2_keepalive_timeout(Some(KEEPALIVE))
-        .max_concurrent_streams(64)
-        .add_service(health)
+    Ok(Routes::new(health)
         .add_service(reflection().build_v1().map_err(Error::internal)?)
         .add_service(reflection().build_v1alpha().map_err(Error::internal)?)
         .add_service(enrolment)
@@ -65,9 +63,7 @@ pub async fn serve(service: Service, listener: TcpListener) -> Result<()> {
         .add_service(InterceptedService::new(operator, require_certificate))
         .add_service(InterceptedService::new(rollouts, require_certificate))
         .add_service(InterceptedService::new(access, require_certificate))
-        .serve_with_incoming(connections)
-        .await
-        .map_err(Error::internal)
+        .prepare())
 }
 
 /// Turns a stranger away before the request's body is read.
@@ -77,7 +73,7 @@ fn require_certificate(request: Request<()>) -> Result<Request<()>, Status> {
 }
 
 fn claim<T>(request: &Request<T>) -> Result<Claim, Status> {
-    let claim = request.peer_certs().and_then(|chain| Claim::of(chain.first()?));
+    let claim = request.extensions().get::<Option<Claim>>().cloned().flatten();
     claim.ok_or_else(|| Status::unauthenticated("this call needs a client certificate"))
 }
 

@@ -3,13 +3,15 @@
 use belay_protocol::v1::{self, MachineRequest, operator_server};
 use tokio::sync::{broadcast, mpsc};
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::codegen::BoxStream;
 use tonic::{Request, Response, Status};
 
 use super::{Api, claim};
 use crate::error::Result;
 use crate::pki::Claim;
 use crate::service::{Change, Operator, Service};
+
+/// A list holds the service's lock, and memory, for only this many machines at a time.
+const LISTED_AT_ONCE: usize = 100;
 
 pub(super) type Answer<T> = Result<Response<T>, Status>;
 
@@ -43,7 +45,7 @@ impl Api {
 
 #[tonic::async_trait]
 impl operator_server::Operator for Api {
-    type ListMachinesStream = BoxStream<v1::Machine>;
+    type ListMachinesStream = ReceiverStream<Result<v1::Machine, Status>>;
     type WatchMachineStream = ReceiverStream<Result<v1::Progress, Status>>;
 
     async fn create_token(
@@ -65,8 +67,10 @@ impl operator_server::Operator for Api {
         &self,
         request: Request<v1::ListMachinesRequest>,
     ) -> Answer<Self::ListMachinesStream> {
-        let machines = self.call(request, |service, _, _| service.machines()).await?.into_inner();
-        Ok(Response::new(Box::pin(tokio_stream::iter(machines.into_iter().map(Ok)))))
+        let ids = self.call(request, |service, _, _| service.machine_ids()).await?.into_inner();
+        let (machines, stream) = mpsc::channel(LISTED_AT_ONCE);
+        tokio::spawn(list(self.0.clone(), ids, machines));
+        Ok(Response::new(ReceiverStream::new(stream)))
     }
 
     async fn get_machine(&self, request: Request<MachineRequest>) -> Answer<v1::Machine> {
@@ -157,6 +161,20 @@ impl operator_server::Operator for Api {
     async fn reboot_machine(&self, request: Request<MachineRequest>) -> Answer<v1::Machine> {
         let (by, request) = self.authorise(request).await?;
         Ok(Response::new(self.0.reboot(by, request.machine).await?))
+    }
+}
+
+async fn list(service: Service, ids: Vec<String>, out: mpsc::Sender<Result<v1::Machine, Status>>) {
+    for ids in ids.chunks(LISTED_AT_ONCE).map(<[_]>::to_vec) {
+        let machines = match service.run(move |service| service.machines(&ids)).await {
+            Ok(machines) => machines,
+            Err(error) => return drop(out.send(Err(error.into())).await),
+        };
+        for machine in machines {
+            if out.send(Ok(machine)).await.is_err() {
+                return;
+            }
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! The calls that operators make about rollouts.
 
-use belay_protocol::v1::{self, MachineState, rollouts_server};
+use belay_protocol::v1::{self, rollouts_server};
 use tokio::sync::mpsc;
 use tokio_stream::StreamExt;
 use tokio_stream::wrappers::ReceiverStream;
@@ -20,15 +20,13 @@ impl rollouts_server::Rollouts for Api {
         &self,
         request: Request<v1::ListBasesRequest>,
     ) -> Answer<Self::ListBasesStream> {
-        let mut machines =
-            self.call(request, |service, _, _| service.machines()).await?.into_inner();
-        machines.retain(|machine| machine.state() == MachineState::Approved);
+        let ids = self.call(request, |service, _, _| service.machine_ids()).await?.into_inner();
         let service = self.0.clone();
-        let bases = tokio_stream::iter(machines).then(move |machine| {
+        let bases = tokio_stream::iter(ids).then(move |id| {
             let service = service.clone();
-            async move { Ok(service.run(move |service| service.base(&machine.id)).await?) }
+            async move { Ok(service.run(move |service| service.base(&id)).await?) }
         });
-        Ok(Response::new(Box::pin(bases)))
+        Ok(Response::new(Box::pin(bases.filter_map(Result::transpose))))
     }
 
     async fn plan_layer(&self, request: Request<v1::PlanLayerRequest>) -> Answer<v1::Preview> {

@@ -12,6 +12,8 @@ use crate::pki::{self, Claim, Role};
 use crate::store::{Db, Durability, Machine};
 
 const ENROL_AGAIN: &str = "to enrol it again, give it a new token from `belayctl token create`";
+/// For each token, so that one which has leaked does not keep out the hosts of another.
+pub(super) const MOST_PENDING: u32 = 10_000;
 
 /// Proof that the caller is this host. Only [`Service::host`] makes one.
 #[derive(Clone)]
@@ -26,6 +28,11 @@ impl Service {
             return Err(Error::Forbidden("this call needs a host's certificate".into()));
         }
         Ok(Host { id: known(self.state().store.read(), &claim.key)?, half_life: claim.half_life })
+    }
+
+    pub fn is_approved(&self, host: &Host) -> Result<bool> {
+        let machine = self.state().store.read().machine(&host.id)?;
+        Ok(machine.is_some_and(|machine| machine.state == MachineState::Approved))
     }
 
     /// The request's signature proves the key. A copy of the request gains only a certificate for a key that is not theirs.
@@ -58,8 +65,13 @@ impl Service {
             if db.is_revoked(&key)? {
                 return Err(removed());
             }
-            tokens::redeem(db, &request.secret)?;
-            add_machine(db, key, &request.inventory.unwrap_or_default())
+            let token = tokens::redeem(db, &request.secret)?;
+            if db.pending_with_token(&token)? >= MOST_PENDING {
+                return Err(Error::NotNow(format!(
+                    "{MOST_PENDING} hosts with this join token are pending; approve or remove some"
+                )));
+            }
+            add_machine(db, key, token, &request.inventory.unwrap_or_default())
         })?;
         state.announce(&id);
         drop(state);
@@ -82,10 +94,11 @@ fn known(db: Db, key: &str) -> Result<String> {
     }
 }
 
-fn add_machine(db: Db, key: String, inventory: &v1::Inventory) -> Result<String> {
+fn add_machine(db: Db, key: String, token: String, inventory: &v1::Inventory) -> Result<String> {
     let machine = Machine {
         id: format!("{:016x}", u64::from_be_bytes(pki::random()?)),
         key,
+        token: Some(token),
         trust: String::new(),
         state: MachineState::Pending,
         labels: Default::default(),

@@ -47,23 +47,18 @@ pub(super) fn require_approved(machine: &Machine) -> Result<()> {
 }
 
 impl Service {
-    /// Pending machines first, then by name. Leaves out inventories.
-    pub fn machines(&self) -> Result<Vec<v1::Machine>> {
+    /// Pending machines first, then by name.
+    pub fn machine_ids(&self) -> Result<Vec<String>> {
+        self.state().store.read().machine_ids()
+    }
+
+    /// Those that still exist, without their inventories.
+    pub fn machines(&self, ids: &[String]) -> Result<Vec<v1::Machine>> {
         let state = self.state();
-        let machines = state.store.read().machines()?;
-        let mut views =
-            machines.into_iter().map(|one| state.view(one)).collect::<Result<Vec<_>>>()?;
-        drop(state);
-        views.sort_by_cached_key(|view| {
-            (
-                view.state,
-                view.name.is_none(),
-                view.name.clone(),
-                view.enrolled_at.clone(),
-                view.id.clone(),
-            )
-        });
-        Ok(views)
+        state.store.read_many(|db| {
+            let found = ids.iter().filter_map(|id| db.machine(id).transpose());
+            found.map(|machine| state.view(machine?)).collect()
+        })
     }
 
     pub fn machine(&self, wanted: &str) -> Result<v1::Machine> {

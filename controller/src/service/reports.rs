@@ -9,11 +9,17 @@ use tracing::info;
 use super::changes::Draft;
 use super::sessions::SessionId;
 use super::{Service, access, fallback, ledger, masking, rfc3339, view};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::store::{Db, Durability, Machine, Received, Standing};
+
+/// Well above the history that an agent keeps.
+const MOST_OUTCOMES: usize = 256;
 
 impl Service {
     pub fn report(&self, id: &SessionId, mut report: v1::Report) -> Result<()> {
+        if report.outcomes.len() > MOST_OUTCOMES {
+            return Err(Error::NotNow(format!("a report has at most {MOST_OUTCOMES} outcomes")));
+        }
         let mut state = self.state();
         state.session(id)?;
         let before = state.store.read().machine(&id.machine)?.ok_or_else(access::removed)?;

@@ -18,12 +18,15 @@ pub const ROLLOUT_CHANGED: &str = "rollout";
 const DEFAULT_PARALLEL: u32 = 5;
 
 impl Service {
-    pub fn base(&self, id: &str) -> Result<v1::Base> {
-        let machine = self.machine(id)?;
+    /// None unless the machine is approved.
+    pub fn base(&self, id: &str) -> Result<Option<v1::Base>> {
         let state = self.state();
-        let stored = super::machines::find(state.store.read(), id)?;
-        let documents = current_layers(state.store.read(), &stored)?.system.documents;
-        Ok(v1::Base { machine: Some(machine), documents })
+        let db = state.store.read();
+        let machine = db.machine(id)?.filter(|machine| machine.state == MachineState::Approved);
+        let Some(machine) = machine else { return Ok(None) };
+        let documents = current_layers(db, &machine)?.system.documents;
+        let machine = v1::Machine { inventory: Some(db.inventory(id)?), ..state.view(machine)? };
+        Ok(Some(v1::Base { machine: Some(machine), documents }))
     }
 
     /// Fails only if the documents are invalid. A host that cannot be asked gives no plan.

@@ -7,6 +7,7 @@ use belay_protocol::capability;
 use belay_protocol::v1::controller_message::Body as Down;
 use belay_protocol::v1::{self, MachineState};
 use jiff::Timestamp;
+use prost::Message;
 use tokio::sync::{mpsc, oneshot};
 use tracing::{debug, error, info};
 
@@ -19,6 +20,7 @@ use crate::store::{Durability, Machine};
 
 /// A host that leaves this many messages unread is dropped, and catches up when it reconnects.
 const OUTBOX: usize = 32;
+const LONGEST_HELLO: usize = 4096;
 const ANSWER_PATIENCE: Duration = Duration::from_secs(30);
 
 pub(super) struct Session {
@@ -51,6 +53,9 @@ impl Service {
         host: Host,
         hello: v1::Hello,
     ) -> Result<(SessionId, mpsc::Receiver<Result<Down>>)> {
+        if hello.encoded_len() > LONGEST_HELLO {
+            return Err(Error::NotNow(format!("a Hello has at most {LONGEST_HELLO} bytes")));
+        }
         let mut state = self.state();
         let renew_at = if hello.trust == self.authority().trust() {
             host.half_life
@@ -91,6 +96,10 @@ impl Service {
         debug!(machine = %id.machine, "disconnected");
         state.announce(&id.machine);
         state.seen(&id.machine, |_| {}).map(drop)
+    }
+
+    pub fn check_open(&self, id: &SessionId) -> Result<()> {
+        self.state().session(id).map(drop)
     }
 
     pub fn reply(&self, id: &SessionId, reply: v1::Reply) -> Result<()> {

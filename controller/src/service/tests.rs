@@ -39,7 +39,26 @@ impl Fixture {
         self.service.create_token(&self.admin, Default::default()).unwrap().token.parse().unwrap()
     }
 
-    fn enrol(&self, secret: &str, key: &str) -> Result<v1::EnrolResponse> {
+    /// Every row of every table.
+    pub fn dump(&self) -> Vec<Vec<rusqlite::types::Value>> {
+        let db = rusqlite::Connection::open(self.folder.path().join("db")).unwrap();
+        let rows = |sql: &str| -> Vec<Vec<_>> {
+            let mut query = db.prepare(sql).unwrap();
+            let columns = query.column_count();
+            let rows = query.query_map([], |row| (0..columns).map(|it| row.get(it)).collect());
+            rows.unwrap().map(Result::unwrap).collect()
+        };
+        let queries = rows(
+            "SELECT 'SELECT * FROM ' || name || ' ORDER BY 1' FROM sqlite_schema WHERE type = 'table'",
+        );
+        let run = |query: Vec<_>| match &query[0] {
+            rusqlite::types::Value::Text(sql) => rows(sql),
+            other => panic!("{other:?}"),
+        };
+        queries.into_iter().flat_map(run).collect()
+    }
+
+    pub fn enrol(&self, secret: &str, key: &str) -> Result<v1::EnrolResponse> {
         let csr = tls::signing_request(key).unwrap();
         self.service.enrol(v1::EnrolRequest {
             secret: secret.into(),
@@ -150,7 +169,7 @@ fn enrolling_again_with_one_key_is_one_machine_and_with_another_a_flagged_look_a
     assert_eq!(fixture.enrol(&secret, &key).unwrap().machine_id, first);
     let twin = fixture.enrol(&secret, &tls::generate_key().unwrap()).unwrap().machine_id;
 
-    assert_eq!(fixture.service.machines().unwrap().len(), 2);
+    assert_eq!(fixture.service.machine_ids().unwrap().len(), 2);
     let shares =
         ["MAC 00:00:5e:00:53:0a", "MAC 00:00:5e:00:53:0b", "MAC 00:00:5e:00:53:0c", "serial SN1"];
     let expected = v1::LookAlike { id: twin, shares: shares.map(Into::into).into() };
@@ -168,7 +187,7 @@ fn an_unknown_or_expired_token_enrols_nobody() {
         let error = fixture.enrol(secret, &tls::generate_key().unwrap()).unwrap_err();
         assert!(error.to_string().contains(reason), "{error}");
     }
-    assert_eq!(fixture.service.machines(), Ok(Vec::new()));
+    assert_eq!(fixture.service.machine_ids(), Ok(Vec::new()));
 }
 
 #[test]
@@ -386,4 +405,21 @@ fn every_bad_flag_is_named_at_once() {
     let fields: Vec<_> = error.bad_fields().into_iter().map(|(field, _)| field).collect();
     assert_eq!(fields, ["name", "role", "vlan", "gateway", "ephemeral-disk"]);
     assert!(error.to_string().contains("\n--vlan: 0 is not a VLAN ID"), "{error}");
+}
+
+#[test]
+fn a_token_with_too_many_pending_hosts_admits_no_more_and_holds_up_no_other() {
+    let fixture = Fixture::new();
+    let secret = fixture.token().secret;
+    let enrol = |secret: &str| fixture.enrol(secret, &tls::generate_key().unwrap());
+    let first = enrol(&secret).unwrap().machine_id;
+    let copies =
+        "WITH RECURSIVE numbers (n) AS (SELECT 2 UNION ALL SELECT n + 1 FROM numbers WHERE n < ?)
+                  INSERT INTO machines SELECT 'copy' || n, n, NULL, record FROM numbers, machines";
+    let db = rusqlite::Connection::open(fixture.folder.path().join("db")).unwrap();
+    db.execute(copies, [access::MOST_PENDING]).unwrap();
+    assert!(enrol(&secret).unwrap_err().to_string().contains("10000 hosts with this join token"));
+    enrol(&fixture.token().secret).unwrap();
+    fixture.service.reject(&fixture.admin, &first).unwrap();
+    enrol(&secret).unwrap();
 }

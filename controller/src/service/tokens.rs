@@ -74,14 +74,16 @@ impl Service {
     }
 }
 
-/// Counts one use of a token, if it has any left.
-pub(super) fn redeem(db: Db, secret: &str) -> Result<()> {
-    let problem = match db.token(&Token::digest(secret))? {
+/// Counts one use of a token, if it has any left. Returns its digest.
+pub(super) fn redeem(db: Db, secret: &str) -> Result<String> {
+    let digest = Token::digest(secret);
+    let problem = match db.token(&digest)? {
         None => "the controller does not know this join token".into(),
         Some(token) => match flaw(&token) {
             Some((_, problem)) => format!("the join token {problem}"),
             None => {
-                return db.save_token(&JoinToken { uses: token.uses.saturating_add(1), ..token });
+                db.save_token(&JoinToken { uses: token.uses.saturating_add(1), ..token })?;
+                return Ok(digest);
             }
         },
     };

@@ -8,6 +8,10 @@ use super::{State, rfc3339};
 use crate::error::Result;
 use crate::store::{Description, Machine};
 
+/// Of a host's addresses and identifiers, which every list carries and the fleet page keeps in memory.
+const MOST_LISTED: usize = 64;
+const LONGEST_LISTED: usize = 253;
+
 impl State {
     /// Without its inventory.
     pub(super) fn view(&self, machine: Machine) -> Result<v1::Machine> {
@@ -74,14 +78,24 @@ fn condition(machine: &Machine) -> &'static str {
 
 /// Those of the configured links, VLANs and bonds included; failing that, those of the NICs.
 fn addresses(machine: &Machine) -> Vec<String> {
-    let worth_showing = |address: &&String| !address.starts_with("fe80:");
     let links = machine.status.iter().flat_map(|status| &status.links);
-    let configured: Vec<String> =
-        links.flat_map(|link| &link.addresses).filter(worth_showing).cloned().collect();
+    let configured = listed(links.flat_map(|link| &link.addresses).filter(worth_showing));
     if !configured.is_empty() {
         return configured;
     }
-    machine.description.addresses.iter().filter(worth_showing).cloned().collect()
+    listed(machine.description.addresses.iter().filter(worth_showing))
+}
+
+fn worth_showing(address: &&String) -> bool {
+    !address.starts_with("fe80:")
+}
+
+fn listed<'a>(texts: impl Iterator<Item = &'a String>) -> Vec<String> {
+    texts.take(MOST_LISTED).map(|text| shortened(text)).collect()
+}
+
+fn shortened(text: &str) -> String {
+    text[..text.floor_char_boundary(LONGEST_LISTED)].into()
 }
 
 pub(super) fn describe(inventory: &v1::Inventory) -> Description {
@@ -99,8 +113,10 @@ pub(super) fn describe(inventory: &v1::Inventory) -> Description {
     for link in &inventory.links {
         identifiers.extend(identifier("MAC", "permanentMac", &link.permanent_mac, &link.flags));
     }
+    let mut identifiers = listed(identifiers.iter());
     identifiers.sort();
     identifiers.dedup();
-    let addresses = inventory.links.iter().flat_map(|link| link.addresses.clone()).collect();
-    Description { hostname: host.hostname, addresses, identifiers }
+    let addresses =
+        listed(inventory.links.iter().flat_map(|link| &link.addresses).filter(worth_showing));
+    Description { hostname: shortened(&host.hostname), addresses, identifiers }
 }

@@ -14,6 +14,8 @@ use crate::spec::{Labels, Spec};
 pub struct Machine {
     pub id: String,
     pub key: String,
+    /// The digest of the join token that admitted it.
+    pub token: Option<String>,
     /// The digest of the CA bundle that the host last said it has.
     pub trust: String,
     pub state: MachineState,
@@ -58,8 +60,18 @@ impl Db<'_> {
         self.all_json("SELECT record FROM machines", [])
     }
 
+    /// Pending machines first, then by name.
     pub fn machine_ids(self) -> Result<Vec<String>> {
-        self.all("SELECT id FROM machines", [])
+        let sql = "SELECT id FROM machines INDEXED BY machines_in_order ORDER BY
+                   record ->> 'state' <> 'pending', record ->> 'state', name IS NULL,
+                   name COLLATE BINARY, record ->> 'enrolledAt', id";
+        self.all(sql, [])
+    }
+
+    pub fn pending_with_token(self, digest: &str) -> Result<u32> {
+        let sql = "SELECT count(*) FROM machines INDEXED BY pending_by_token
+                   WHERE record ->> 'token' = ? AND record ->> 'state' = 'pending'";
+        Ok(self.one(sql, [digest])?.unwrap_or(0))
     }
 
     pub fn id_with_key(self, key: &str) -> Result<Option<String>> {

@@ -26,7 +26,7 @@ pub const FILE_NAME: &str = "belay.db";
 /// "BLAY"
 const APPLICATION_ID: i32 = 0x424c_4159;
 /// Step N takes a database from version N to N + 1. A step that has been released never changes.
-const MIGRATIONS: &[&str] = &[include_str!("schema-1.sql")];
+const MIGRATIONS: &[&str] = &[include_str!("schema-1.sql"), include_str!("schema-2.sql")];
 
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
@@ -93,6 +93,12 @@ impl Store {
 
     pub fn read(&self) -> Db<'_> {
         Db(&self.0)
+    }
+
+    /// Takes the file's lock once, instead of for each query.
+    pub fn read_many<T>(&self, work: impl FnOnce(Db) -> Result<T>) -> Result<T> {
+        let transaction = self.0.unchecked_transaction()?;
+        work(Db(&transaction))
     }
 
     /// All of `work` is stored, or none of it.

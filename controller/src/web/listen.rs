@@ -3,8 +3,7 @@
 use std::error::Error;
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use axum::Router;
 use axum::serve::Listener;
@@ -15,12 +14,12 @@ use hyper_util::server::conn::auto;
 use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tracing::{debug, info, warn};
 use url::Url;
 
 use super::certificates::Certificates;
+use crate::seats::{Seats, origin};
 use crate::service::{Service, WebAddress};
 
 type Result<T, E = Box<dyn Error>> = std::result::Result<T, E>;
@@ -29,6 +28,8 @@ type Result<T, E = Box<dyn Error>> = std::result::Result<T, E>;
 const PATIENCE: Duration = Duration::from_secs(20);
 /// Browsers must not use up the file descriptors that hosts need.
 const MOST_CONNECTIONS: usize = 256;
+const MOST_PER_ADDRESS: usize = 64;
+const LONGEST_HEAD: usize = 64 << 10;
 
 #[derive(Args)]
 #[command(next_help_heading = "Web page")]
@@ -82,16 +83,21 @@ pub async fn start(service: &Service, settings: Settings) -> Result<()> {
     Ok(())
 }
 
-async fn serve(mut listener: TcpListener, mut certificates: Option<Certificates>, router: Router) {
-    let places = Arc::new(Semaphore::new(MOST_CONNECTIONS));
-    while let Ok(place) = places.clone().acquire_owned().await {
+pub(super) async fn serve(
+    mut listener: TcpListener,
+    mut certificates: Option<Certificates>,
+    router: Router,
+) {
+    let seats = Seats::new(MOST_CONNECTIONS, MOST_PER_ADDRESS);
+    loop {
         let (stream, peer) = Listener::accept(&mut listener).await;
+        let Some(mut seat) = seats.take(origin(peer), Instant::now()) else { continue };
         let tls = certificates.as_mut().map(|them| them.acceptor(stream.local_addr()?.ip()));
         let Ok(tls) = tls.transpose().map_err(|why| warn!("cannot answer a browser: {why}")) else {
             continue;
         };
         let router = router.clone();
-        tokio::spawn(async move {
+        let visit = async move {
             let _ = stream.set_nodelay(true);
             match tls {
                 None => converse(stream, router).await,
@@ -100,14 +106,14 @@ async fn serve(mut listener: TcpListener, mut certificates: Option<Certificates>
                     _ => debug!(%peer, "a browser's TLS handshake failed"),
                 },
             }
-            drop(place);
-        });
+        };
+        tokio::spawn(async move { seat.hold(visit).await });
     }
 }
 
 async fn converse(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static, router: Router) {
     let mut http = auto::Builder::new(TokioExecutor::new()).http1_only();
-    http.http1().timer(TokioTimer::new()).header_read_timeout(PATIENCE);
+    http.http1().timer(TokioTimer::new()).header_read_timeout(PATIENCE).max_buf_size(LONGEST_HEAD);
     let served = http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router));
     if let Err(error) = served.await {
         debug!("a browser's connection ended: {error}");

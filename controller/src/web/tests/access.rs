@@ -1,8 +1,10 @@
 use std::time::{Duration, Instant};
 
 use http::Request;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::*;
+use crate::seats::tests::{connect_from, until_closed};
 use crate::spec::tests::inventory;
 
 fn pages(host: &Peer) -> Vec<String> {
@@ -109,4 +111,25 @@ async fn a_read_only_operator_looks_but_cannot_act_and_is_out_once_revoked() {
     let unspent = site.link(&auditor);
     service.revoke_operator(&admin, "auditor").unwrap();
     assert_eq!([site.get("/").await.status, site.get(&unspent).await.status], [401; 2]);
+}
+
+#[tokio::test]
+async fn idle_connections_and_long_heads_are_bounded_and_keep_no_browser_out() {
+    let site = Site::new().await;
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = listener.local_addr().unwrap();
+    tokio::spawn(crate::web::listen::serve(listener, None, site.router.clone()));
+    let mut idle = Vec::new();
+    for _ in 0..70 {
+        idle.push(connect_from(2, address).await);
+    }
+    until_closed(&mut idle, 64).await;
+    for (padding, served) in [(1 << 10, true), (1 << 17, false)] {
+        let (cookie, padding) = (&site.cookie, "x".repeat(padding));
+        let request = format!("GET / HTTP/1.0\r\nCookie: {cookie}\r\nX: {padding}\r\n\r\n");
+        let (mut browser, mut response) = (connect_from(1, address).await, String::new());
+        let _ = browser.write_all(request.as_bytes()).await;
+        let _ = browser.read_to_string(&mut response).await;
+        assert_eq!(response.starts_with("HTTP/1.0 200"), served, "{response}");
+    }
 }

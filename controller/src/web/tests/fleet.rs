@@ -1,5 +1,3 @@
-use std::time::Instant;
-
 use serde_json::json;
 
 use super::*;
@@ -64,26 +62,4 @@ async fn pending_hosts_come_first_and_search_filters_and_pages_follow_every_chan
     }
     site.report(&hosts[2], json!({"status": {"rescue": true}}));
     assert_eq!(listed(&site, "state=rescue").await, ["node-00003"]);
-}
-
-#[tokio::test]
-#[ignore = "a measurement, for docs/web.md"]
-async fn measure_ten_thousand_hosts() {
-    let site = Site::new().await;
-    let hosts = fill(&site, 10_000);
-    let time = async |query: &str| {
-        let start = Instant::now();
-        assert!(!listed(&site, query).await.is_empty());
-        start.elapsed()
-    };
-    println!("{:>9.1?}  the first page after a start", time("").await);
-    for query in ["", "page=150", "q=rack%3Dr7+node-09", "state=reboot-required&role=worker"] {
-        let mut times = Vec::new();
-        for host in &hosts[..21] {
-            site.report(host, json!({}));
-            times.push(time(query).await);
-        }
-        times.sort();
-        println!("{:>9.1?}  median of /?{query}, each after a host's report", times[10]);
-    }
 }

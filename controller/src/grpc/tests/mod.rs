@@ -1,26 +1,142 @@
 //! Who may call what, over real TLS on loopback.
 
+mod limits;
+mod rights;
+
+use std::net::SocketAddr;
 use std::time::Duration;
 
+use axum::body::Body;
+use belay_protocol::capability;
 use belay_protocol::dial::{self, ControllerUrl, DialError};
 use belay_protocol::tls::{self, ClientTls, Credentials, Fingerprint};
+use belay_protocol::token::Token;
 use belay_protocol::v1::agent_client::AgentClient;
+use belay_protocol::v1::agent_message::Body as Up;
+use belay_protocol::v1::controller_message::Body as Down;
 use belay_protocol::v1::enrolment_client::EnrolmentClient;
 use belay_protocol::v1::{self, operator_client::OperatorClient};
-use tonic::Code;
+use prost::Message;
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::transport::Channel;
+use tonic::{Code, Streaming};
 use tonic_health::pb::health_client::HealthClient;
 use tonic_reflection::pb::v1 as reflection;
+use tower::ServiceExt;
 
+use super::listener::Patience;
 use super::*;
 use crate::pki::Role;
 use crate::service::tests::Fixture;
 
+const LONG: Duration = Duration::from_secs(600);
+
+struct Server {
+    fixture: Fixture,
+    token: Token,
+    address: SocketAddr,
+    url: ControllerUrl,
+}
+
+struct Enrolled {
+    id: String,
+    credentials: Credentials,
+}
+
+impl Server {
+    async fn start() -> Self {
+        Self::with(Patience { handshake: LONG, stranger: LONG }).await
+    }
+
+    async fn with(patience: Patience) -> Self {
+        let (fixture, socket) = (Fixture::new(), TcpListener::bind("127.0.0.1:0").await.unwrap());
+        let address = socket.local_addr().unwrap();
+        let routes = routes(Api(fixture.service.clone())).await.unwrap();
+        tokio::spawn(listener::serve(socket, fixture.service.clone(), routes, patience));
+        Self { token: fixture.token(), fixture, address, url: address.to_string().parse().unwrap() }
+    }
+
+    fn anonymous(&self) -> ClientTls {
+        ClientTls::anonymous(self.token.ca).unwrap()
+    }
+
+    fn showing(&self, credentials: &Credentials) -> ClientTls {
+        ClientTls::mutual(&self.fixture.service.authority().pem, credentials).unwrap()
+    }
+
+    fn enrol(&self) -> Enrolled {
+        let key = tls::generate_key().unwrap();
+        let v1::EnrolResponse { machine_id, certificate, .. } =
+            self.fixture.enrol(&self.token.secret, &key).unwrap();
+        Enrolled { id: machine_id, credentials: Credentials { certificate, key } }
+    }
+
+    async fn open(&self, host: &Enrolled) -> Result<Stream, Status> {
+        let channel = connect(&self.url, &self.showing(&host.credentials)).await.unwrap();
+        let (up, queued) = mpsc::unbounded_channel();
+        up.send(hello()).unwrap();
+        let down = AgentClient::new(channel).session(UnboundedReceiverStream::new(queued)).await?;
+        Ok(Stream { up, down: down.into_inner() })
+    }
+}
+
+/// A host's end of its session.
+struct Stream {
+    up: mpsc::UnboundedSender<v1::AgentMessage>,
+    down: Streaming<v1::ControllerMessage>,
+}
+
+impl Stream {
+    /// If the stream has ended, the next read says why.
+    fn send(&self, body: Up) {
+        let _ = self.up.send(v1::AgentMessage { body: Some(body) });
+    }
+
+    async fn next(&mut self) -> Result<Down, Status> {
+        Ok(self.down.message().await?.unwrap().body.unwrap())
+    }
+
+    /// Adds an outcome, and returns all that arrives before that is acknowledged.
+    async fn report(&mut self, mut report: v1::Report) -> Result<Vec<Down>, Status> {
+        report.outcomes.push(v1::Outcome::default());
+        self.send(Up::Report(report));
+        let mut heard = Vec::new();
+        loop {
+            match self.next().await? {
+                Down::Acknowledgement(_) => return Ok(heard),
+                other => heard.push(other),
+            }
+        }
+    }
+}
+
+fn hello() -> v1::AgentMessage {
+    let hello = v1::Hello { capabilities: vec![capability::PLAN.into()], ..Default::default() };
+    v1::AgentMessage { body: Some(Up::Hello(hello)) }
+}
+
+fn status() -> v1::Report {
+    v1::Report { status: Some(v1::Status::default()), ..Default::default() }
+}
+
+fn framed(message: &[u8]) -> Body {
+    [&[0][..], &u32::try_from(message.len()).unwrap().to_be_bytes(), message].concat().into()
+}
+
+/// Any call, with any bytes. A refusal is in the response's head.
+async fn call(channel: &Channel, path: &str, body: Body) -> Status {
+    let request = http::Request::post(format!("/belay.v1.{path}"))
+        .header("content-type", "application/grpc")
+        .body(tonic::body::Body::new(body));
+    match channel.clone().oneshot(request.unwrap()).await {
+        Ok(response) => Status::from_header_map(response.headers()).unwrap_or(Status::ok("")),
+        Err(lost) => Status::unavailable(lost.to_string()),
+    }
+}
+
 async fn start() -> (Fixture, ControllerUrl) {
-    let fixture = Fixture::new();
-    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let url = listener.local_addr().unwrap().to_string().parse().unwrap();
-    tokio::spawn(serve(fixture.service.clone(), listener));
+    let Server { fixture, url, .. } = Server::start().await;
     (fixture, url)
 }
 
