@@ -1,6 +1,8 @@
 //! What Belay's agent, controller and operators say to each other, and how it is shown.
 
 pub mod dial;
+#[cfg(test)]
+mod frozen;
 pub mod log;
 pub mod manual;
 pub mod metrics;

@@ -5,6 +5,8 @@ mod backup;
 mod machines;
 mod revisions;
 mod rollouts;
+#[cfg(test)]
+mod sample;
 
 use std::fs::{self, File, OpenOptions};
 use std::io;
