@@ -5,25 +5,21 @@ use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
 use std::path::Path;
 
+use belay_documents::yaml::{self, Node};
 use belay_protocol::tls::Credentials;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 pub const FILE_NAME: &str = "belayctl.yaml";
 const FORMAT: u32 = 1;
+const KEYS: [&str; 5] = ["format", "controller", "ca", "certificate", "key"];
 
-#[derive(Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Serialize)]
 pub struct OperatorConfig {
     format: u32,
     pub controller: String,
     pub ca: String,
     certificate: String,
     key: String,
-}
-
-#[derive(Deserialize)]
-struct Header {
-    format: u32,
 }
 
 impl OperatorConfig {
@@ -41,15 +37,37 @@ impl OperatorConfig {
 
     pub fn load(path: &Path) -> Result<Self, String> {
         let name = path.display();
-        let bytes = fs::read(path).map_err(|error| format!("cannot read {name}: {error}"))?;
-        let text = belay_documents::yaml::load(&name.to_string(), &bytes)
-            .map(|documents| belay_documents::yaml::emit(&documents))
-            .map_err(|errors| errors.to_string())?;
-        let foreign = |error| format!("{name} is not a {FILE_NAME} from belay-controller: {error}");
-        match serde_yaml::from_str::<Header>(&text).map_err(foreign)?.format {
-            ..=FORMAT => serde_yaml::from_str(&text).map_err(foreign),
-            newer => Err(format!("{name} has format {newer}; upgrade belayctl")),
+        let bytes = fs::File::open(path)
+            .and_then(yaml::read)
+            .map_err(|error| format!("cannot read {name}: {error}"))?;
+        let mut documents = yaml::load(&name.to_string(), &bytes).map_err(|it| it.to_string())?;
+        documents.retain(|document| !document.is_null());
+        let foreign =
+            |why: &str| format!("{name} is not a {FILE_NAME} from belay-controller: {why}");
+        let [document] = &documents[..] else {
+            return Err(foreign(&format!("it has {} documents", documents.len())));
+        };
+        let text = |key| {
+            let value =
+                document.get(key).and_then(Node::as_str).map(|text| text.trim_start().to_owned());
+            value.ok_or_else(|| foreign(&format!("it has no `{key}`")))
+        };
+        let format =
+            text("format")?.trim().parse().map_err(|_| foreign("`format` is no number"))?;
+        if format > FORMAT {
+            return Err(format!("{name} has format {format}; upgrade belayctl"));
         }
+        let mut entries = document.as_map().into_iter().flatten();
+        if let Some(entry) = entries.find(|entry| !KEYS.contains(&&*entry.key.text)) {
+            return Err(format!("{}: unknown field; use {}", entry.position, KEYS.join(", ")));
+        }
+        Ok(Self {
+            format,
+            controller: text("controller")?,
+            ca: text("ca")?,
+            certificate: text("certificate")?,
+            key: text("key")?,
+        })
     }
 
     /// The file appears whole or not at all, and only its owner can read it.

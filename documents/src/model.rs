@@ -244,6 +244,8 @@ pub enum ProbeTarget {
 /// One interface of the `network:` dialect. `None` leaves a setting as it is.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Declaration {
+    /// Of `interface`.
+    pub position: crate::yaml::Position,
     pub label: String,
     pub interface: String,
     /// The complete set.

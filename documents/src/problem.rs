@@ -62,6 +62,17 @@ impl fmt::Display for Problem {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Errors(pub Vec<Problem>);
 
+impl Errors {
+    /// Takes no more problems than a report can hold.
+    pub fn first(problems: impl IntoIterator<Item = Problem>) -> Self {
+        let mut problems: Vec<_> = problems.into_iter().take(MAX_PROBLEMS + 1).collect();
+        if let Some(surplus) = problems.get_mut(MAX_PROBLEMS) {
+            *surplus = unlisted(&surplus.position);
+        }
+        Self(problems)
+    }
+}
+
 impl From<Problem> for Errors {
     fn from(problem: Problem) -> Self {
         Self(vec![problem])
@@ -79,6 +90,11 @@ impl std::error::Error for Errors {}
 
 /// An input with more problems than this gets the first ones, so that a report stays small.
 pub(crate) const MAX_PROBLEMS: usize = 200;
+
+/// Ends a report that has [`MAX_PROBLEMS`].
+pub(crate) fn unlisted(at: &Position) -> Problem {
+    Problem::new(at, "", format!("further problems are not listed: the limit is {MAX_PROBLEMS}"))
+}
 
 /// The start of `text`, safe to print in a message.
 pub(crate) fn excerpt(text: &str) -> String {

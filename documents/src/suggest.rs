@@ -25,6 +25,9 @@ pub(crate) fn closest<'a>(
 pub(crate) fn fix(given: &str, known: &[&str]) -> String {
     match closest(given, known.iter().copied()) {
         Some(word) => format!("did you mean `{word}`?"),
-        None => format!("use one of: {}", known.join(", ")),
+        None => {
+            let firsts = (0..).zip(known).filter(|(index, word)| !known[..*index].contains(word));
+            format!("use one of: {}", Vec::from_iter(firsts.map(|(_, word)| *word)).join(", "))
+        }
     }
 }

@@ -13,9 +13,9 @@ fn check(bytes: &[u8]) {
     let Ok(documents) = load("f", bytes) else { return };
     let Some((base, patches)) = documents.split_first() else { return };
     let base = vec![base.clone()];
-    assert_eq!(merge(base.clone(), &[]).unwrap().documents, base);
+    assert_eq!(merge(base.clone(), Vec::new()).unwrap().documents, base);
 
-    let Ok(merged) = merge(base.clone(), patches) else { return };
+    let Ok(merged) = merge(base.clone(), patches.into()) else { return };
     let merged = merged.documents;
     let _ = parse_nodes("f", &merged);
     assert_eq!(yaml::load("f", yaml::emit(&merged).as_bytes()).as_ref(), Ok(&merged));
@@ -23,7 +23,7 @@ fn check(bytes: &[u8]) {
 
     let one_by_one = patches
         .chunks(1)
-        .try_fold(base, |base, patch| merge(base, patch).map(|merged| merged.documents));
+        .try_fold(base, |base, patch| merge(base, patch.into()).map(|merged| merged.documents));
     // Once a legacy document is in the base, deleting what it lacks is an error and no warning.
     if let Ok(one_by_one) = one_by_one {
         assert_eq!(one_by_one, merged);

@@ -1,6 +1,5 @@
 //! The commands that need no state: `discover` and `validate`.
 
-use std::io::Read;
 use std::path::Path;
 use std::process::ExitCode;
 
@@ -62,18 +61,12 @@ pub fn validate(global: &Global, file: &Path) -> Result<ExitCode, Failure> {
 pub fn read(file: &Path) -> Result<Documents, Failure> {
     let from_stdin = file == Path::new("-");
     let name = if from_stdin { "standard input".into() } else { file.display().to_string() };
-    let read = || {
-        let source: Box<dyn Read> = if from_stdin {
-            Box::new(std::io::stdin())
-        } else {
-            Box::new(std::fs::File::open(file)?)
-        };
-        let mut bytes = Vec::new();
-        // One byte more than the limit is enough for the loader to refuse it.
-        source.take(yaml::MAX_BYTES as u64 + 1).read_to_end(&mut bytes).map(|_| bytes)
+    let bytes = if from_stdin {
+        yaml::read(std::io::stdin())
+    } else {
+        std::fs::File::open(file).and_then(yaml::read)
     };
-    let bytes = read()
-        .map_err(|error: std::io::Error| Failure::Input(format!("cannot read {name}: {error}")))?;
+    let bytes = bytes.map_err(|error| Failure::Input(format!("cannot read {name}: {error}")))?;
     let text = yaml::decode(&name, &bytes).map_err(|error| Failure::Input(error.to_string()))?;
     Documents::parse(&name, (*text).into()).map_err(|errors| Failure::Input(errors.to_string()))
 }

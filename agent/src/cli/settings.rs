@@ -5,7 +5,7 @@ use std::time::Duration;
 use std::{fs, io};
 
 use belay_documents::Problem;
-use belay_documents::yaml::{self, Node};
+use belay_documents::yaml;
 use clap::builder::BoolishValueParser;
 use clap::{Args, Command, FromArgMatches};
 
@@ -26,7 +26,7 @@ pub struct Run {
     #[arg(long, env = "BELAY_TOKEN", hide_env_values = true)]
     token: Option<String>,
     /// What to do when another program changes what Belay owns [default: repair]
-    #[arg(long, env = "BELAY_DRIFT")]
+    #[arg(long, env = "BELAY_DRIFT", ignore_case = true)]
     drift: Option<DriftPolicy>,
     /// The shell command to run when an operator asks for a reboot [default: systemctl reboot]
     #[arg(long, value_name = "COMMAND", env = "BELAY_REBOOT_COMMAND")]
@@ -59,7 +59,7 @@ impl Run {
     pub fn complete(self, paths: &Paths) -> (DaemonSettings, Vec<String>) {
         let mut problems = Vec::new();
         let path = paths.host(FILE);
-        let file = match fs::read(&path) {
+        let file = match fs::File::open(&path).and_then(yaml::read) {
             Ok(bytes) => from_file(&path.display().to_string(), &bytes, &mut problems),
             Err(error) => {
                 problems.extend(
@@ -154,7 +154,7 @@ fn from_file(name: &str, bytes: &[u8], problems: &mut Vec<String>) -> Run {
                 .as_list()
                 .unwrap_or(std::slice::from_ref(&entry.value))
                 .iter()
-                .map(Node::as_str);
+                .map(|node| node.as_str().map(str::trim));
             let value = texts
                 .collect::<Option<Vec<_>>>()
                 .ok_or_else(|| "expected a plain value".to_owned());
@@ -224,6 +224,17 @@ mod tests {
             ..Run::default()
         };
         assert_eq!((file.or(from_kernel(line, &mut problems)), problems), (expected, Vec::new()));
+    }
+
+    #[test]
+    fn quotes_spaces_and_case_make_no_difference() {
+        let read = |text: &str| {
+            let mut problems = Vec::new();
+            (from_file("agent.yaml", text.as_bytes(), &mut problems), problems)
+        };
+        let (clean, _) = read("controller: [a:1, b:1]\ndrift: report\nrescue: false\n");
+        let typed = read("controller : ['a:1 ', ' b:1']  \ndrift:\t Report\nrescue: 'False'");
+        assert_eq!(typed, (clean, Vec::new()));
     }
 
     #[test]

@@ -83,6 +83,7 @@ mod tests {
 
     fn declaration(persist: Persist) -> Declaration {
         Declaration {
+            position: Default::default(),
             label: "storage".into(),
             interface: "eth1".into(),
             addresses: Some(vec!["198.51.100.5/24".parse().unwrap()]),

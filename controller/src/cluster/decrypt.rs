@@ -1,13 +1,14 @@
 //! Reads a file that is not a template: through SOPS, then vals, each only if the file needs it.
 
-use std::io::{ErrorKind, Write};
+use std::collections::HashMap;
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use belay_documents::secrets::Secrets;
-use belay_documents::yaml::{self, Node, Value};
+use belay_documents::yaml::{self, Node, Room, Value};
 use belay_documents::{Errors, Problem, merge};
 
+use super::program::run;
 use super::tree::{descendants, relocate, visit};
 use super::{problem_with, read};
 
@@ -15,9 +16,23 @@ use super::{problem_with, read};
 const NAMES: [&str; 6] = ["apiVersion", "kind", "name", "version", "host", "role"];
 const CIPHERTEXT: &str = "ENC[AES256_GCM,";
 
-/// The file's documents, with the positions that they have on disk. vals runs in `root`.
-pub fn load(path: &Path, root: &Path, secrets: &mut Secrets) -> Result<Vec<Node>, Errors> {
-    let mut documents = merge::load(&path.to_string_lossy(), &read(path)?)?;
+/// The file's documents as they are on disk.
+pub fn load(path: &Path, room: &mut Room) -> Result<Vec<Node>, Errors> {
+    merge::load_into(room, &path.to_string_lossy(), &read(path)?)
+}
+
+/// Whether [`resolve`] has anything to do.
+pub fn is_needed(documents: &[Node]) -> bool {
+    documents.iter().any(is_encrypted) || require_plain(documents).is_err()
+}
+
+/// The documents of the file at `path` in the clear, with the same positions. vals runs in `root`.
+pub fn resolve(
+    mut documents: Vec<Node>,
+    path: &Path,
+    root: &Path,
+    secrets: &mut Secrets,
+) -> Result<Vec<Node>, Errors> {
     if documents.iter().any(is_encrypted) {
         let mut sops = Command::new("sops");
         sops.args(["--decrypt", "--input-type", "yaml", "--output-type", "yaml"]);
@@ -80,30 +95,6 @@ fn drop_sops_additions(document: &mut Node) {
     });
 }
 
-/// The standard output of a program that succeeded.
-pub fn run(command: &mut Command, input: &str) -> Result<Vec<u8>, String> {
-    let program = command.get_program().to_string_lossy().into_owned();
-    let spawned =
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
-    let mut child = spawned.map_err(|error| match error.kind() {
-        ErrorKind::NotFound => format!("`{program}` is not installed or not on PATH"),
-        _ => format!("`{program}` cannot be run: {error}"),
-    })?;
-    let stdin = child.stdin.take();
-    let output = std::thread::scope(|scope| {
-        // A program that stops reading says why in its exit status.
-        scope.spawn(|| stdin.map(|mut stdin| stdin.write_all(input.as_bytes())));
-        child.wait_with_output()
-    });
-    match output.map_err(|error| format!("`{program}` failed: {error}"))? {
-        output if output.status.success() => Ok(output.stdout),
-        output => {
-            let said = String::from_utf8_lossy(&output.stderr);
-            Err(format!("`{program}` failed ({}): {}", output.status, said.trim()))
-        }
-    }
-}
-
 /// Reads what a program made of `originals`. Whatever it changed is a secret.
 fn reveal(
     path: &Path,
@@ -133,8 +124,9 @@ fn compare(node: &mut Node, original: &Node, path: &str, secrets: &mut Secrets) 
             new.iter_mut().zip(old).for_each(|(new, old)| compare(new, old, path, secrets));
         }
         (Value::Map(new), Value::Map(old)) => {
+            let old: HashMap<_, _> = old.iter().map(|twin| (&twin.key.text, twin)).collect();
             for entry in new {
-                let twin = old.iter().find(|twin| twin.key.text == entry.key.text);
+                let twin = old.get(&entry.key.text);
                 entry.position = twin.map_or(&original.position, |twin| &twin.position).clone();
                 match twin {
                     Some(twin) => {

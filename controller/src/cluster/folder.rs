@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
 use belay_documents::secrets::Secrets;
-use belay_documents::yaml::{self, Node, Position, Value};
+use belay_documents::yaml::{self, Node, Position, Room, Value};
 use belay_documents::{Errors, Problem, merge};
 
 use super::fragments::fragments;
@@ -13,9 +13,12 @@ use super::template::{self, Remark};
 use super::tree::{descendants, relocate, visit};
 use super::{Patches, decrypt, nearest, problem_with, read, walk};
 
+/// With this many, no further file is read.
+const MAX_ERRORS: usize = 20;
+
 pub struct Folder {
     manifest: Manifest,
-    /// Each plain file is read once, however many hosts it serves: SOPS and vals are slow.
+    /// The files that went through SOPS or vals, which are too slow to run for each host.
     files: HashMap<PathBuf, Result<Vec<Node>, Errors>>,
     /// Those of `topf.yaml` and of the files read so far.
     secrets: Secrets,
@@ -83,15 +86,19 @@ impl Folder {
         let (files, mut errors) = self.files_of(host);
         let context = self.manifest.context(host);
         let (mut documents, mut secrets) = (Vec::new(), self.secrets.clone());
+        let room = &mut Room::default();
         for path in files {
             let loaded = if walk::is_template(&path) {
-                self.render(&path, &context, &mut secrets)
+                self.render(&path, &context, &mut secrets, room)
             } else {
-                self.plain(&path)
+                self.plain(&path, room)
             };
             match loaded {
                 Ok(patches) => documents.extend(patches),
                 Err(more) => errors.extend(more.0),
+            }
+            if errors.len() >= MAX_ERRORS {
+                break;
             }
         }
         secrets.extend(self.secrets.iter());
@@ -121,9 +128,13 @@ impl Folder {
         (files, errors)
     }
 
-    fn plain(&mut self, path: &Path) -> Result<Vec<Node>, Errors> {
-        let load = || decrypt::load(path, &self.manifest.root, &mut self.secrets);
-        self.files.entry(path.into()).or_insert_with(load).clone()
+    fn plain(&mut self, path: &Path, room: &mut Room) -> Result<Vec<Node>, Errors> {
+        let documents = decrypt::load(path, room)?;
+        if !decrypt::is_needed(&documents) {
+            return Ok(documents);
+        }
+        let resolve = || decrypt::resolve(documents, path, &self.manifest.root, &mut self.secrets);
+        self.files.entry(path.into()).or_insert_with(resolve).clone()
     }
 
     fn render(
@@ -131,6 +142,7 @@ impl Folder {
         path: &Path,
         context: &serde_json::Value,
         secrets: &mut Secrets,
+        room: &mut Room,
     ) -> Result<Vec<Node>, Errors> {
         let (file, bytes) = (path.to_string_lossy(), read(path)?);
         let problem = |Remark { line, message }| {
@@ -144,7 +156,7 @@ impl Folder {
             let line = rendered.lines.get((position.line as usize).saturating_sub(1));
             position.line = line.or(rendered.lines.last()).map_or(1, |line| *line as u32);
         };
-        let mut loaded = merge::load(&file, rendered.text.as_bytes());
+        let mut loaded = merge::load_into(room, &file, rendered.text.as_bytes());
         match &mut loaded {
             Ok(documents) => {
                 secrets.extend(fragments(documents, &rendered.text, &source, context, secrets));
@@ -178,6 +190,9 @@ fn sort_deletions(document: &mut Node) {
 }
 
 fn held_by(documents: &[Node], secrets: &Secrets) -> Secrets {
+    if secrets.is_empty() {
+        return Secrets::default();
+    }
     let mut text = String::new();
     for node in documents.iter().flat_map(descendants) {
         let keys = node.as_map().unwrap_or_default().iter().map(|entry| &*entry.key.text);

@@ -16,6 +16,9 @@ pub fn fragments(
     context: &Json,
     secrets: &Secrets,
 ) -> Vec<String> {
+    if secrets.is_empty() {
+        return Vec::new();
+    }
     let secrets = secrets.clone().with_spellings();
     let has_secret: Vec<_> = output.lines().map(|line| secrets.appear_in(line)).collect();
     let is_near_secret =

@@ -5,15 +5,17 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use belay_documents::secrets::Secrets;
-use belay_documents::yaml::{self, Node, Position};
+use belay_documents::yaml::{self, Node, Position, Room, Value};
 use belay_documents::{Errors, Problem, merge};
 use serde_json::{Value as Json, json};
 
 use super::folder::Host;
 use super::tree::to_json;
-use super::{decrypt, nearest, problem_with, read, schematic};
+use super::{decrypt, nearest, problem_with, program, read, schematic};
 
 pub const ROLES: [&str; 2] = ["control-plane", "worker"];
+
+const MAX_WARNINGS: usize = 200;
 
 /// What the cluster and each node can both set. Most of it is for TOPF alone.
 const SHARED_KEYS: &str = "data talosVersion schematicId factory platform secureboot";
@@ -34,11 +36,25 @@ pub struct Manifest {
 }
 
 fn text<'a>(map: &'a Node, key: &str) -> &'a str {
-    map.get(key).and_then(Node::as_str).unwrap_or_default()
+    map.get(key).and_then(Node::as_str).unwrap_or_default().trim()
 }
 
 fn about(map: &Node, key: &str, message: impl Into<String>) -> Problem {
     Problem::new(&map.get(key).unwrap_or(map).position, key, message)
+}
+
+fn take_nodes(cluster: &mut Node) -> Result<Vec<Node>, Problem> {
+    let Value::Map(entries) = &mut cluster.value else { return Ok(Vec::new()) };
+    let index = entries.iter().position(|entry| entry.key.text == "nodes");
+    node_list(index.map(|index| entries.remove(index).value))
+}
+
+fn node_list(list: Option<Node>) -> Result<Vec<Node>, Problem> {
+    match list.filter(|list| !list.is_null()) {
+        None => Ok(Vec::new()),
+        Some(Node { value: Value::List(nodes), .. }) => Ok(nodes),
+        Some(other) => Err(Problem::new(&other.position, "nodes", "this must be a list")),
+    }
 }
 
 impl Manifest {
@@ -46,9 +62,10 @@ impl Manifest {
     pub fn load(path: &Path, secrets: &mut Secrets) -> Result<Self, Errors> {
         let file = if path.is_file() { path.into() } else { path.join("topf.yaml") };
         let root = file.parent().filter(|root| *root != "").unwrap_or(Path::new(".")).to_owned();
-        let mut documents = decrypt::load(&file, &root, secrets)?.into_iter();
+        let documents = decrypt::load(&file, &mut Room::default())?;
+        let mut documents = decrypt::resolve(documents, &file, &root, secrets)?.into_iter();
         let empty = Node { position: Position::start_of(&file.to_string_lossy()), ..Node::map([]) };
-        let cluster = documents.next().unwrap_or(empty);
+        let mut cluster = documents.next().unwrap_or(empty);
         if let Some(extra) = documents.next() {
             return Err(Problem::new(&extra.position, "", "this file holds one document").into());
         }
@@ -57,15 +74,17 @@ impl Manifest {
             root,
             hosts: Vec::new(),
             warnings: Vec::new(),
-            cluster: cluster.clone(),
+            cluster: Node::map([]),
             nodes: BTreeMap::new(),
             schematics: BTreeMap::new(),
         };
-        let mut errors = Vec::from_iter(manifest.check_cluster(&cluster).err());
-        for node in manifest.listed_nodes()? {
-            errors.extend(manifest.add_node(node).err());
-        }
-        if errors.is_empty() { Ok(manifest) } else { Err(Errors(errors)) }
+        let refusal = manifest.check_cluster(&cluster).err();
+        let listed = take_nodes(&mut cluster)?;
+        manifest.cluster = cluster;
+        let nodes = listed.into_iter().chain(manifest.provided_nodes()?);
+        let refusals = nodes.filter_map(|node| manifest.add_node(node).err());
+        let errors = Errors::first(refusal.into_iter().chain(refusals));
+        if errors.0.is_empty() { Ok(manifest) } else { Err(errors) }
     }
 
     fn check_cluster(&mut self, cluster: &Node) -> Result<(), Problem> {
@@ -81,24 +100,18 @@ impl Manifest {
         self.check_shared(cluster, CLUSTER_KEYS)
     }
 
-    fn listed_nodes(&self) -> Result<Vec<Node>, Errors> {
-        let list = |node: Option<&Node>| match node.filter(|node| !node.is_null()) {
-            None => Ok(Vec::new()),
-            Some(node) => (node.as_list().map(<[Node]>::to_vec))
-                .ok_or_else(|| Problem::new(&node.position, "nodes", "this must be a list")),
-        };
-        let mut nodes = list(self.cluster.get("nodes"))?;
+    fn provided_nodes(&self) -> Result<Vec<Node>, Errors> {
         let provider = text(&self.cluster, "nodesProvider");
-        if !provider.is_empty() {
-            let failed = |why: String| about(&self.cluster, "nodesProvider", why);
-            let local = std::path::absolute(self.root.join(provider)).unwrap_or_default();
-            let mut command =
-                Command::new(if provider.contains('/') { local } else { provider.into() });
-            command.args(["nodes", text(&self.cluster, "clusterName")]).current_dir(&self.root);
-            let output = decrypt::run(&mut command, "").map_err(failed)?;
-            nodes.extend(list(yaml::load(provider, &output)?.first())?);
+        if provider.is_empty() {
+            return Ok(Vec::new());
         }
-        Ok(nodes)
+        let failed = |why: String| about(&self.cluster, "nodesProvider", why);
+        let local = std::path::absolute(self.root.join(provider)).unwrap_or_default();
+        let mut command =
+            Command::new(if provider.contains('/') { local } else { provider.into() });
+        command.args(["nodes", text(&self.cluster, "clusterName")]).current_dir(&self.root);
+        let output = program::run(&mut command, "").map_err(failed)?;
+        Ok(node_list(yaml::load(provider, &output)?.into_iter().next())?)
     }
 
     fn add_node(&mut self, node: Node) -> Result<(), Problem> {
@@ -125,7 +138,7 @@ impl Manifest {
         let known = || own_keys.split(' ').chain(SHARED_KEYS.split(' '));
         for entry in map.as_map().unwrap_or_default() {
             let key = &entry.key.text;
-            if !known().any(|known| known == key) {
+            if !known().any(|known| known == key) && self.warnings.len() < MAX_WARNINGS {
                 let fix = nearest(key, known()).map(|similar| format!("did you mean `{similar}`?"));
                 let warning = Problem::new(&entry.position, key, "this key is unknown and ignored");
                 self.warnings.push(Problem { fix, ..warning });
@@ -135,6 +148,9 @@ impl Manifest {
             return Err(about(map, "data", "this must be a map"));
         }
         let given = text(map, "schematicId");
+        if self.schematics.contains_key(given) {
+            return Ok(());
+        }
         let id = match given.strip_prefix('@').map(|file| self.root.join(file)) {
             Some(file) => self.schematic_from(&file)?,
             None if given.is_empty() => schematic::id(None),
@@ -179,7 +195,7 @@ impl Manifest {
                 "SchematicID": text(node, "schematicId"),
                 "Factory": text(node, "factory"),
                 "Platform": text(node, "platform"),
-                "SecureBoot": text(node, "secureboot") == "true",
+                "SecureBoot": text(node, "secureboot") .eq_ignore_ascii_case("true"),
             },
         });
         let chooser = if text(node, "schematicId").is_empty() { cluster } else { node };

@@ -14,12 +14,12 @@ pub struct Patches {
 
 impl Patches {
     /// Merges and validates. While the base is not known, it may yet supply a missing field.
-    pub fn onto(&self, base: Option<Vec<Node>>) -> Result<Merged, Errors> {
+    pub fn onto(self, base: Option<Vec<Node>>) -> Result<Merged, Errors> {
         let mask = |problems: Vec<Problem>| {
             problems.into_iter().map(|problem| self.secrets.mask_problem(problem)).collect()
         };
         let has_base = base.is_some();
-        let merged = merge::merge(base.unwrap_or_default(), &self.documents);
+        let merged = merge::merge(base.unwrap_or_default(), self.documents);
         let Merged { documents, mut warnings } = merged.map_err(|errors| Errors(mask(errors.0)))?;
         match check(&documents) {
             Ok(more) => warnings.extend(more),
@@ -42,5 +42,6 @@ fn check(documents: &[Node]) -> Result<Vec<Problem>, Errors> {
 }
 
 fn is_omission(problem: &Problem) -> bool {
-    problem.message.contains("is required")
+    // Without its name, a patch cannot find the document that has the rest.
+    problem.message.contains("is required") && !problem.field.ends_with("Config.name")
 }

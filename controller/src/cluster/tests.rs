@@ -28,7 +28,7 @@ fn render(root: &TempDir, show: fn(&[yaml::Node]) -> String) -> Result<(String, 
     folder.check_hosts(&["a", "b"]);
     let host = Host { name: "a".into(), role: "worker".into(), inventory: None };
     let patches = folder.patches(&host).map_err(|errors| short(errors.to_string()))?;
-    let merged = merge::merge(Vec::new(), &patches.documents).unwrap();
+    let merged = merge::merge(Vec::new(), patches.documents).unwrap();
     let warnings = belay_documents::Errors(folder.take_warnings()).to_string();
     Ok((short(show(&merged.documents)), short(warnings)))
 }

@@ -5,12 +5,17 @@ use serde_json::Value as Json;
 
 /// The node and all that it holds, parents first.
 pub fn descendants(node: &Node) -> Vec<&Node> {
-    let below = match &node.value {
-        Value::Scalar(_) => Vec::new(),
-        Value::List(items) => items.iter().flat_map(descendants).collect(),
-        Value::Map(entries) => entries.iter().flat_map(|e| descendants(&e.value)).collect(),
-    };
-    [vec![node], below].concat()
+    fn add<'a>(node: &'a Node, all: &mut Vec<&'a Node>) {
+        all.push(node);
+        match &node.value {
+            Value::Scalar(_) => {}
+            Value::List(items) => items.iter().for_each(|item| add(item, all)),
+            Value::Map(entries) => entries.iter().for_each(|entry| add(&entry.value, all)),
+        }
+    }
+    let mut all = Vec::new();
+    add(node, &mut all);
+    all
 }
 
 pub fn visit(node: &mut Node, change: &mut impl FnMut(&mut Node)) {

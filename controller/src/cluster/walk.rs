@@ -2,17 +2,22 @@
 
 use std::fs;
 use std::io::{self, ErrorKind};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use belay_documents::Problem;
 
 use super::problem_with;
 
+/// Links can lead to one folder by more ways than could ever be walked.
+const MAX_ENTRIES: usize = 10_000;
+
 #[derive(Default)]
 pub struct Listing {
     /// In the order in which they apply.
     pub files: Vec<PathBuf>,
     pub notices: Vec<Problem>,
+    entries: usize,
 }
 
 pub fn is_template(path: &Path) -> bool {
@@ -37,7 +42,7 @@ pub fn children(folder: &Path) -> io::Result<Vec<PathBuf>> {
 }
 
 impl Listing {
-    fn add(&mut self, path: &Path, ancestors: &[PathBuf]) -> Result<(), Problem> {
+    fn add(&mut self, path: &Path, ancestors: &[(u64, u64)]) -> Result<(), Problem> {
         let unreadable = |error: io::Error| match fs::read_link(path) {
             Ok(target) if error.kind() == ErrorKind::NotFound => {
                 problem_with(path, format!("this link to {} is dangling", target.display()))
@@ -45,11 +50,16 @@ impl Listing {
             }
             _ => problem_with(path, format!("cannot read this: {error}")),
         };
+        self.entries += 1;
+        if self.entries > MAX_ENTRIES {
+            let message = format!("the layer passes the limit of {MAX_ENTRIES} files and folders");
+            return Err(problem_with(path, message));
+        }
         let metadata = path.metadata().map_err(unreadable)?;
         if !metadata.is_dir() {
             return self.add_file(path, metadata.is_file());
         }
-        let real = path.canonicalize().map_err(unreadable)?;
+        let real = (metadata.dev(), metadata.ino());
         if ancestors.contains(&real) {
             return Err(problem_with(path, "this link leads back to a folder that holds it"));
         }

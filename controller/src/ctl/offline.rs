@@ -1,10 +1,9 @@
 //! `belayctl patch` and `belayctl render`, which need no controller.
 
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use belay_documents::secrets::Secrets;
-use belay_documents::yaml::{self, MAX_BYTES, Node};
+use belay_documents::yaml::{self, Node, Room};
 use belay_documents::{Errors, Problem, merge};
 use belay_protocol::v1;
 use clap::Args;
@@ -56,20 +55,19 @@ impl From<Errors> for Failure {
 
 /// The file's name for messages, and its text. `-` is standard input.
 pub fn read(path: &Path) -> Result<(String, String)> {
-    let mut bytes = Vec::new();
-    let mut take = |input: &mut dyn Read| input.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes);
     let (name, result) = match path.to_string_lossy().into_owned() {
-        name if name == "-" => ("standard input".into(), take(&mut std::io::stdin())),
-        name => (name, std::fs::File::open(path).and_then(|mut file| take(&mut file))),
+        name if name == "-" => ("standard input".into(), yaml::read(std::io::stdin())),
+        name => (name, std::fs::File::open(path).and_then(yaml::read)),
     };
-    result.map_err(|error| Failure::BadInput(format!("cannot read {name}: {error}")))?;
+    let bytes =
+        result.map_err(|error| Failure::BadInput(format!("cannot read {name}: {error}")))?;
     let text = yaml::decode(&name, &bytes).map_err(Errors::from)?.into_owned();
     Ok((name, text))
 }
 
-fn load(path: &Path) -> Result<Vec<Node>> {
+fn load(path: &Path, room: &mut Room) -> Result<Vec<Node>> {
     let (name, text) = read(path)?;
-    Ok(merge::load(&name, text.as_bytes())?)
+    Ok(merge::load_into(room, &name, text.as_bytes())?)
 }
 
 pub fn warn(problems: impl IntoIterator<Item = Problem>) {
@@ -77,12 +75,13 @@ pub fn warn(problems: impl IntoIterator<Item = Problem>) {
 }
 
 pub fn patch(context: &Context, arguments: PatchArguments) -> Result<()> {
-    let base = load(&arguments.base)?;
+    let room = &mut Room::default();
+    let base = load(&arguments.base, room)?;
     let mut documents = Vec::new();
     for path in &arguments.patches {
         // talosctl marks a file with @, and habits carry over.
         let unmarked = path.to_str().and_then(|path| path.strip_prefix('@')).map(Path::new);
-        documents.extend(load(unmarked.filter(|_| !path.exists()).unwrap_or(path))?);
+        documents.extend(load(unmarked.filter(|_| !path.exists()).unwrap_or(path), room)?);
     }
     let merged = Patches { documents, secrets: Secrets::default() }.onto(Some(base))?;
     warn(merged.warnings);
@@ -90,7 +89,8 @@ pub fn patch(context: &Context, arguments: PatchArguments) -> Result<()> {
 }
 
 pub fn render(context: &Context, arguments: RenderArguments) -> Result<()> {
-    let base = arguments.base.as_deref().map(load).transpose()?;
+    let base =
+        arguments.base.as_deref().map(|base| load(base, &mut Room::default())).transpose()?;
     let inventory = arguments.inventory.as_deref().map(read_inventory).transpose()?;
     let mut folder = Folder::open(&arguments.dir)?;
     let role = role_of(&folder, &arguments.host, arguments.role)?;
@@ -102,10 +102,11 @@ pub fn render(context: &Context, arguments: RenderArguments) -> Result<()> {
     let patches = folder.patches(&Host { name: arguments.host, role, inventory });
     warn(folder.take_warnings());
     let patches = patches?;
+    let secrets = patches.secrets.clone();
     let mut merged = patches.onto(base)?;
     warn(merged.warnings);
     if !arguments.show_secrets {
-        merged.documents.iter_mut().for_each(|document| patches.secrets.mask_node(document));
+        merged.documents.iter_mut().for_each(|document| secrets.mask_node(document));
     }
     print(context, &merged.documents, arguments.explain)
 }

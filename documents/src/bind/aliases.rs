@@ -2,11 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::Config;
-use crate::config::number_in;
+use crate::config::{Alias, number_in};
 use crate::mac::colon_hex;
 use crate::model::LinkFacts;
-use crate::selector::LinkSelector;
+use crate::{Config, Problem};
 
 #[derive(Default)]
 pub(crate) struct Aliases {
@@ -16,7 +15,7 @@ pub(crate) struct Aliases {
     pub matched: BTreeMap<String, Vec<String>>,
     /// Documents that name no NIC, and why.
     pub unmatched: BTreeMap<String, String>,
-    pub conflicts: Vec<String>,
+    pub conflicts: Vec<Problem>,
 }
 
 #[derive(PartialEq)]
@@ -26,30 +25,34 @@ pub(crate) struct Label {
     pub document: String,
 }
 
+impl Alias {
+    fn conflict(&self, message: String) -> Problem {
+        Problem::new(&self.position, "LinkAliasConfig", message)
+    }
+}
+
 impl Aliases {
     pub fn assign(config: &Config, links: &[LinkFacts]) -> Self {
         let mut nics: Vec<&LinkFacts> = links.iter().filter(|link| link.physical).collect();
         nics.sort_by_key(|nic| (nic.lasting_addr(), &nic.bus_path, &nic.name));
         let mut aliases = Self::default();
-        for (name, selector) in &config.aliases {
-            let matches = aliases.matches(name, selector, &nics);
+        for (name, alias) in &config.aliases {
+            let matches = aliases.matches(name, alias, &nics);
             aliases
                 .matched
                 .insert(name.clone(), matches.iter().map(|nic| nic.name.clone()).collect());
             match name.strip_suffix("%d") {
-                _ if matches.is_empty() => {
-                    aliases.give_up(name, format!("no NIC matches `{selector}`"), links)
-                }
+                _ if matches.is_empty() => aliases.give_up(name, alias, links),
                 Some(prefix) => aliases.number(name, prefix, matches),
-                None => aliases.name_one(name, &matches),
+                None => aliases.name_one(name, alias, &matches),
             }
         }
-        for (nic, Label { alias, .. }) in &aliases.labels {
+        for (nic, Label { alias, document }) in &aliases.labels {
             if alias != nic && links.iter().any(|link| link.name == *alias) {
                 let conflict = format!(
                     "the alias {alias} for {nic} is the kernel's name for another link; choose another alias"
                 );
-                aliases.conflicts.push(conflict);
+                aliases.conflicts.push(config.aliases[document].conflict(conflict));
             }
         }
         aliases
@@ -69,46 +72,48 @@ impl Aliases {
     fn matches<'a>(
         &mut self,
         name: &str,
-        selector: &LinkSelector,
+        alias: &Alias,
         nics: &[&'a LinkFacts],
     ) -> Vec<&'a LinkFacts> {
         let matches = |nic: &&LinkFacts| {
-            selector.matches(nic).unwrap_or_else(|error| {
-                self.conflicts
-                    .push(format!("the alias {name} cannot be tried on {}: {error}", nic.name));
+            alias.selector.matches(nic).unwrap_or_else(|error| {
+                self.conflicts.push(alias.conflict(format!(
+                    "the alias {name} cannot be tried on {}: {error}",
+                    nic.name
+                )));
                 false
             })
         };
         nics.iter().copied().filter(matches).collect()
     }
 
-    fn give_up(&mut self, name: &str, reason: String, links: &[LinkFacts]) {
+    fn give_up(&mut self, name: &str, alias: &Alias, links: &[LinkFacts]) {
         if links.iter().any(|link| link.name == name) {
-            self.conflicts.push(format!("the alias {name} is the kernel's name for a link that it does not select; choose another alias"));
+            self.conflicts.push(alias.conflict(format!("the alias {name} is the kernel's name for a link that it does not select; choose another alias")));
         } else {
-            self.unmatched.insert(name.to_owned(), reason);
+            self.unmatched.insert(name.to_owned(), format!("no NIC matches `{}`", alias.selector));
         }
     }
 
-    fn name_one(&mut self, name: &str, matches: &[&LinkFacts]) {
+    fn name_one(&mut self, name: &str, alias: &Alias, matches: &[&LinkFacts]) {
         let labelled: Vec<_> = matches.iter().copied().filter(|nic| nic.alias == name).collect();
         let (([nic], _) | (_, [nic])) = (matches, &labelled[..]) else {
             let describe =
                 |nic: &&LinkFacts| format!("{} ({})", nic.name, colon_hex(nic.lasting_addr()));
             let nics = matches.iter().map(describe).collect::<Vec<_>>().join(", ");
-            return self.conflicts.push(format!(
+            return self.conflicts.push(alias.conflict(format!(
                 "the alias {name} matches {} NICs: {nics}; narrow its selector, for example by \
                  `link.bus_path`, or make the name a pattern like net%d",
                 matches.len()
-            ));
+            )));
         };
         let holder = self.labels.iter().find(|(_, label)| label.alias == name);
         match (holder, self.labels.get(&nic.name)) {
             (Some((holder, _)), _) if *holder == nic.name => {}
-            (Some((holder, label)), _) => self.conflicts.push(format!(
+            (Some((holder, label)), _) => self.conflicts.push(alias.conflict(format!(
                 "the alias {name} selects {}, but {} gave it to {holder}; rename one of the two",
                 nic.name, label.document
-            )),
+            ))),
             (None, Some(label)) => {
                 let reason =
                     format!("it selects {}, which already has the alias {}", nic.name, label.alias);

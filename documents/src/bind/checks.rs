@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use super::{Names, Site, Sites, problem};
 use crate::Problem;
 use crate::model::{Device, Link};
+use crate::problem::MAX_PROBLEMS;
 
 const IPV6_MIN_MTU: u32 = 1280;
 
@@ -90,6 +91,10 @@ impl Checks<'_> {
                 false => format!("{member} is a member of both {first} and {key}"),
             };
             self.refuse(site, "links", message, "list each link once, under one master");
+        }
+        // One link can have many parts, and be listed many times.
+        if self.problems.len() > MAX_PROBLEMS {
+            return;
         }
         let has_addressing =
             |it: &Link| !it.addresses.is_empty() || it.dhcp4.is_some() || it.dhcp6.is_some();

@@ -7,7 +7,7 @@ mod overlay;
 
 use std::collections::BTreeMap;
 
-use crate::config::{Origin, Part};
+use crate::config::{Alias, Origin, Part};
 use crate::model::{Device, Link, LinkFacts, Network, Rule, Waiting};
 use crate::{Config, Problem};
 pub(crate) use aliases::Aliases;
@@ -72,7 +72,7 @@ pub(crate) fn network(config: &Config, links: &[LinkFacts]) -> Network {
             config.alias_for(key),
         ) {
             (Some(Device::Vlan { parent, .. }), _) => format!("its parent {parent} is missing"),
-            (_, Some((alias, selector))) => {
+            (_, Some((alias, Alias { selector, .. }))) => {
                 format!("no NIC is left for it among those that {alias} selects with `{selector}`")
             }
             _ if key.starts_with('{') => "no link matches this device selector".to_owned(),
@@ -98,16 +98,13 @@ pub(crate) fn network(config: &Config, links: &[LinkFacts]) -> Network {
         .values_mut()
         .filter_map(|link| link.device.as_mut())
         .for_each(|device| drop_missing(device, &waiting));
-    let conflicts = problems
-        .iter()
-        .map(|it| format!("{}; {}", it.message, it.fix.as_deref().unwrap_or_default()));
     Network {
         links,
         aliases: names.aliases.iter().map(|(alias, link)| (link.clone(), alias.clone())).collect(),
         rules,
         blackholes: config.blackholes.values().copied().collect(),
         waiting: waiting.into_iter().map(|(name, reason)| Waiting { name, reason }).collect(),
-        conflicts: aliases.conflicts.into_iter().chain(conflicts).collect(),
+        conflicts: aliases.conflicts.iter().chain(&problems).map(Problem::to_string).collect(),
     }
 }
 

@@ -8,6 +8,7 @@ use super::{Site, problem};
 use crate::Problem;
 use crate::config::Part;
 use crate::model::{Device, Link};
+use crate::problem::MAX_PROBLEMS;
 
 /// Adds a part to a site, with all but its addresses and routes.
 pub(super) fn settings<'a>(
@@ -49,8 +50,9 @@ pub(super) fn lists(key: &str, site: &mut Site, problems: &mut Vec<Problem>) {
         |it| (it.address.addr(), it.address.addr().is_ipv4().then(|| it.address.prefix_len())),
         |part, it| {
             let message = format!("{key} is given {} twice, in different ways", it.address.addr());
-            problems.push(problem(part, "addresses", message, "keep one of the two"));
+            problem(part, "addresses", message, "keep one of the two")
         },
+        problems,
     );
     site.link.routes = gather(
         &site.parts,
@@ -61,13 +63,9 @@ pub(super) fn lists(key: &str, site: &mut Site, problems: &mut Vec<Problem>) {
                 "{key} has two routes to {} that differ only in `source` or `mtu`",
                 it.destination
             );
-            problems.push(problem(
-                part,
-                "routes",
-                message,
-                "keep one, or give them different metrics",
-            ));
+            problem(part, "routes", message, "keep one, or give them different metrics")
         },
+        problems,
     );
 }
 
@@ -76,7 +74,8 @@ fn gather<T: Copy + PartialEq, K: Hash + Eq>(
     parts: &[&Part],
     list: impl Fn(&Link) -> &Vec<T>,
     identity: impl Fn(&T) -> K,
-    mut clash: impl FnMut(&Part, &T),
+    clash: impl Fn(&Part, &T) -> Problem,
+    problems: &mut Vec<Problem>,
 ) -> Vec<T> {
     let most = parts.iter().map(|part| list(&part.settings).len()).sum();
     let mut seen = HashMap::with_capacity(most);
@@ -85,8 +84,9 @@ fn gather<T: Copy + PartialEq, K: Hash + Eq>(
         for item in list(&part.settings) {
             match seen.entry(identity(item)) {
                 Entry::Vacant(entry) => items.push(**entry.insert(item)),
-                Entry::Occupied(first) if *first.get() != item => clash(part, item),
-                Entry::Occupied(_) => {}
+                Entry::Occupied(first) if *first.get() == item || problems.len() > MAX_PROBLEMS => {
+                }
+                Entry::Occupied(_) => problems.push(clash(part, item)),
             }
         }
     }

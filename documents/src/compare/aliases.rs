@@ -13,7 +13,7 @@ pub(super) fn compare(old: &Side, new: &Side, diff: &mut Diff) {
         if before == after {
             continue;
         }
-        let [before, after] = [before, after].map(|selector| selector.map(ToString::to_string));
+        let [before, after] = [before, after].map(|alias| alias.map(|it| it.selector.to_string()));
         let mut change = Change::new("LinkAliasConfig.selector.match".into(), name, before, after);
         let mut links = reach(name, old, new);
         if let Some(reason) = why_live(name, old, new) {

@@ -67,6 +67,11 @@ pub(crate) fn legacy_key(key: &'static str) -> &'static str {
     }
 }
 
+/// The same for a key of [`OPTIONS`], some of which the legacy dialect lacks.
+pub(crate) fn legacy_option(key: &'static str) -> Option<&'static str> {
+    (!matches!(key, "adLACPActive" | "missedMax")).then(|| legacy_key(key))
+}
+
 pub(crate) fn mode_name(mode: BondMode) -> &'static str {
     MODES[mode as usize].0
 }

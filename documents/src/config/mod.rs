@@ -11,6 +11,7 @@ use ipnet::IpNet;
 use crate::model::{Blackhole, Hostname, LinkFacts, Network, Probe, Resolver, Rule};
 use crate::selector::LinkSelector;
 use crate::volume::{Volume, VolumeKind};
+use crate::yaml::Position;
 pub(crate) use device_selector::DeviceSelector;
 pub(crate) use part::{Origin, Part, Target, vlan_name};
 
@@ -20,7 +21,7 @@ pub(crate) type Opaque = BTreeMap<(String, String), [u8; 32]>;
 /// A valid set of Talos documents. The default configures nothing.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Config {
-    pub(crate) aliases: BTreeMap<String, LinkSelector>,
+    pub(crate) aliases: BTreeMap<String, Alias>,
     /// By the name or selector that the documents give the link.
     pub(crate) links: BTreeMap<String, Vec<Part>>,
     /// By priority: a rule for each family, with link names as written.
@@ -35,6 +36,19 @@ pub struct Config {
     /// Legacy interfaces with `ignore: true`.
     pub(crate) ignored: Vec<Target>,
     pub(crate) opaque: Opaque,
+}
+
+/// A LinkAliasConfig. Two are equal wherever they were written.
+#[derive(Clone, Debug)]
+pub(crate) struct Alias {
+    pub selector: LinkSelector,
+    pub position: Position,
+}
+
+impl PartialEq for Alias {
+    fn eq(&self, other: &Self) -> bool {
+        self.selector == other.selector
+    }
 }
 
 /// A setting that either dialect can give.
@@ -126,7 +140,7 @@ impl Config {
     }
 
     /// The alias document that could give a link this name.
-    pub(crate) fn alias_for(&self, name: &str) -> Option<(&String, &LinkSelector)> {
+    pub(crate) fn alias_for(&self, name: &str) -> Option<(&String, &Alias)> {
         let by_pattern = || self.aliases.iter().find(|(alias, _)| number_in(alias, name).is_some());
         self.aliases.get_key_value(name).or_else(by_pattern)
     }

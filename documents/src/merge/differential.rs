@@ -121,12 +121,12 @@ fn opt_in_agrees_with_talosctl() {
     for seed in 0..CASES {
         let rng = &mut Rng::with_seed(seed);
         let base: Vec<_> = SHAPES.iter().filter_map(|shape| generate(shape, rng, false)).collect();
-        let base = merge(Vec::new(), &documents("base", &base)).unwrap().documents;
+        let base = merge(Vec::new(), documents("base", &base)).unwrap().documents;
         let shapes: Vec<_> = (0..8).map(|_| SHAPES[rng.usize(..SHAPES.len())]).collect();
         let texts: Vec<_> = shapes.iter().filter_map(|shape| generate(shape, rng, true)).collect();
         let patches = documents("patch", &texts);
         let case = format!("seed {seed}\n{}\n{}", yaml::emit(&base), texts.join("\n"));
-        match (merge(base.clone(), &patches), talosctl(&base, &patches)) {
+        match (merge(base.clone(), patches.clone()), talosctl(&base, &patches)) {
             // Talos makes a bare document of a patch that deletes from an absent one.
             (Ok(ours), _) if !ours.warnings.is_empty() => {}
             (Ok(ours), Ok(theirs)) => {

@@ -6,12 +6,16 @@ mod differential;
 mod rules;
 #[cfg(test)]
 mod tests;
+mod work;
 
-use crate::yaml::{self, Entry, Node, Value};
+use std::collections::BTreeSet;
+
+use crate::parse::{MAX_DOCUMENTS, is_legacy};
+use crate::yaml::{self, Entry, Node, Room, Value};
 use crate::{Errors, Problem};
 use rules::Rule;
+use work::{MAX_STEPS, Work};
 
-const LEGACY_KEYS: [&str; 4] = ["machine", "cluster", "debug", "persist"];
 const IDENTITY_KEYS: [&str; 3] = ["apiVersion", "kind", "name"];
 
 #[derive(Debug)]
@@ -25,13 +29,20 @@ pub fn load(file: &str, bytes: &[u8]) -> Result<Vec<Node>, Errors> {
     patches(yaml::load(file, bytes)?)
 }
 
+/// Reads one of several files that are to be merged, and which share the limits on size.
+pub fn load_into(room: &mut Room, file: &str, bytes: &[u8]) -> Result<Vec<Node>, Errors> {
+    let documents = patches(yaml::load_within(file, bytes, *room)?)?;
+    room.take(&documents)?;
+    Ok(documents)
+}
+
 /// Drops the empty documents, and refuses those that cannot be merged.
 pub fn patches(mut documents: Vec<Node>) -> Result<Vec<Node>, Errors> {
     documents.retain(|document| {
         !(document.is_null() || document.as_list() == Some(&[]) || document.as_map() == Some(&[]))
     });
-    let problems: Vec<_> = documents.iter().filter_map(not_a_patch).collect();
-    if problems.is_empty() { Ok(documents) } else { Err(Errors(problems)) }
+    let errors = Errors::first(documents.iter().filter_map(not_a_patch));
+    if errors.0.is_empty() { Ok(documents) } else { Err(errors) }
 }
 
 fn not_a_patch(document: &Node) -> Option<Problem> {
@@ -47,64 +58,121 @@ fn not_a_patch(document: &Node) -> Option<Problem> {
 }
 
 /// Applies each patch in turn. The result is not validated.
-pub fn merge(base: Vec<Node>, patches: &[Node]) -> Result<Merged, Errors> {
-    let has_generated_base = base.iter().any(is_legacy);
-    let mut merged = Merged { documents: base, warnings: Vec::new() };
-    let mut errors = Vec::new();
-    for patch in patches {
-        errors.extend(merged.apply(patch.clone(), has_generated_base).err());
+pub fn merge(base: Vec<Node>, patches: Vec<Node>) -> Result<Merged, Errors> {
+    let mut room = Room::default();
+    room.take(&base).and_then(|()| room.take(&patches))?;
+    if let Some(surplus) = base.iter().chain(&patches).nth(MAX_DOCUMENTS) {
+        let message = format!("the documents pass the limit of {MAX_DOCUMENTS} documents");
+        return Err(Problem::new(&surplus.position, "", message).into());
     }
-    if errors.is_empty() { Ok(merged) } else { Err(Errors(errors)) }
+    let mut merger = Merger { has_generated_base: base.iter().any(is_legacy), ..Merger::default() };
+    base.into_iter().for_each(|document| merger.add(document));
+    let refusals = patches.into_iter().map_while(|patch| {
+        let position = (!merger.work.is_used_up()).then(|| patch.position.clone())?;
+        let refusal = merger.apply(patch).err();
+        Some(merger.work.is_used_up().then(|| too_much_work(&position)).or(refusal))
+    });
+    let errors = Errors::first(refusals.flatten());
+    if !errors.0.is_empty() {
+        return Err(errors);
+    }
+    let documents = merger.documents.into_iter().flatten().collect();
+    Ok(Merged { documents, warnings: Errors::first(merger.warnings).0 })
 }
 
-impl Merged {
-    fn apply(&mut self, mut patch: Node, has_generated_base: bool) -> Result<(), Problem> {
+fn too_much_work(at: &yaml::Position) -> Problem {
+    Problem::new(at, "", format!("merging takes more than the limit of {MAX_STEPS} steps"))
+        .with_fix("delete a long list or map as a whole, and set it anew")
+}
+
+#[derive(Default)]
+struct Merger {
+    /// `None` for one that was deleted.
+    documents: Vec<Option<Node>>,
+    /// The identity and index of each document that has an identity.
+    places: BTreeSet<(String, usize)>,
+    has_generated_base: bool,
+    warnings: Vec<Problem>,
+    work: Work,
+}
+
+impl Merger {
+    fn add(&mut self, document: Node) {
+        self.documents.push(None);
+        self.put(self.documents.len() - 1, document);
+    }
+
+    fn put(&mut self, index: usize, document: Node) {
+        self.work.spend(8 * document.as_map().map_or(0, <[_]>::len));
+        self.places.extend(identity(&document).map(|identity| (identity, index)));
+        self.documents[index] = Some(document);
+    }
+
+    /// Takes out the first document that `patch` is for.
+    fn take(&mut self, patch: &Node) -> Option<(usize, Node)> {
+        let first = (identity(patch)?, 0);
+        let place = self.places.range(&first..).next().filter(|place| place.0 == first.0)?.clone();
+        self.places.remove(&place);
+        Some((place.1, self.documents[place.1].take()?))
+    }
+
+    fn apply(&mut self, mut patch: Node) -> Result<(), Problem> {
         let root = text(&patch, "kind").unwrap_or_default().to_owned();
-        let found = self.documents.iter().position(|base| same_document(base, &patch));
         if delete::is_marked(&patch, &root)? {
-            delete::check_identity(&patch)?;
-            match found {
-                Some(index) => drop(self.documents.remove(index)),
-                None => self.warnings.push(delete::nothing_at(&patch.position, &root)),
+            delete::check_identity(&patch, &self.work)?;
+            if self.take(&patch).is_none() {
+                self.warnings.push(delete::nothing_at(&patch.position, &root));
             }
             return Ok(());
         }
-        let deletions = delete::extract(&mut patch, &root)?;
-        for deletion in &deletions {
-            deletion.check_spelling(&patch)?;
-            match found.map(|index| deletion.apply(&mut self.documents[index], &mut self.warnings))
-            {
+        let mut found = self.take(&patch);
+        let deleted = self.delete(found.as_mut().map(|(_, base)| base), &mut patch, &root);
+        let sets = deleted.as_ref().is_ok_and(|any| !(*any && has_only_identity(&patch)));
+        match found {
+            Some((index, mut base)) => {
+                if sets {
+                    overlay(&mut base, patch, &root, &self.work);
+                }
+                self.put(index, base);
+            }
+            None if sets => self.add(patch),
+            None => {}
+        }
+        deleted.map(drop)
+    }
+
+    /// Carries out the deletions in `patch`, and says whether it had any.
+    fn delete(
+        &mut self,
+        mut base: Option<&mut Node>,
+        patch: &mut Node,
+        root: &str,
+    ) -> Result<bool, Problem> {
+        let deletions = delete::extract(patch, root, &self.work)?;
+        for deletion in deletions.iter().take_while(|_| !self.work.is_used_up()) {
+            deletion.check_spelling(patch, &self.work)?;
+            match base.as_mut().map(|base| deletion.apply(base, &mut self.warnings, &self.work)) {
                 Some(Ok(())) => {}
                 // Patches written for Talos delete parts of a base that Belay never generates.
-                Some(Err(problem)) if has_generated_base || !deletion.is_outside_network() => {
+                Some(Err(problem)) if self.has_generated_base || !deletion.is_outside_network() => {
                     return Err(problem);
                 }
                 _ => self.warnings.push(deletion.found_nothing()),
             }
         }
-        if !deletions.is_empty() && has_only_identity(&patch) {
-            return Ok(());
-        }
-        match found {
-            Some(index) => overlay(&mut self.documents[index], patch, &root),
-            None => self.documents.push(patch),
-        }
-        Ok(())
+        Ok(!deletions.is_empty())
     }
 }
 
 fn text<'a>(map: &'a Node, key: &str) -> Option<&'a str> {
-    map.get(key)?.as_str()
+    map.get(key)?.as_str().map(str::trim)
 }
 
-fn is_legacy(document: &Node) -> bool {
-    document.get("kind").is_none() && LEGACY_KEYS.iter().any(|key| document.get(key).is_some())
-}
-
-fn same_document(a: &Node, b: &Node) -> bool {
-    match text(a, "kind") {
-        Some(_) => IDENTITY_KEYS.iter().all(|key| text(a, key) == text(b, key)),
-        None => is_legacy(a) && is_legacy(b),
+/// What a patch has in common with the document that it is for.
+fn identity(document: &Node) -> Option<String> {
+    match text(document, "kind") {
+        Some(_) => Some(format!("{:?}", IDENTITY_KEYS.map(|key| text(document, key)))),
+        None => is_legacy(document).then(String::new),
     }
 }
 
@@ -118,62 +186,44 @@ fn child(path: &str, key: &str) -> String {
     if path.is_empty() { key.into() } else { format!("{path}.{key}") }
 }
 
-fn overlay(base: &mut Node, patch: Node, path: &str) {
-    if patch.is_null() {
+fn overlay(base: &mut Node, patch: Node, path: &str, work: &Work) {
+    if patch.is_null() || !work.spend(path.len()) {
         return;
     }
     let Node { position, value } = patch;
     match (&mut base.value, value, rules::rule(path)) {
-        (Value::Map(old), Value::Map(new), Rule::Merge) => overlay_entries(old, new, path),
+        (Value::Map(old), Value::Map(new), Rule::Merge | Rule::Keyed(_)) => {
+            overlay_entries(old, new, path, work);
+        }
         (Value::List(old), Value::List(new), Rule::Merge) => old.extend(new),
         (Value::List(old), Value::List(new), Rule::Keyed(keys)) => {
-            new.into_iter().for_each(|item| overlay_item(old, item, keys, path));
+            new.into_iter().for_each(|item| overlay_item(old, item, keys, path, work));
         }
-        (Value::Map(old), Value::Map(new), Rule::Keyed(_)) => overlay_entries(old, new, path),
-        (Value::Scalar(old), Value::Scalar(new), _) if rules::leaves_unset(path, old, &new) => {}
+        (Value::Scalar(old), Value::Scalar(new), _)
+            if !work.spend(old.text.len()) || rules::leaves_unset(path, old, &new) => {}
         (_, value, _) => *base = Node { position, value },
     }
 }
 
-fn overlay_entries(base: &mut Vec<Entry>, patch: Vec<Entry>, path: &str) {
-    for entry in patch {
-        match base.iter_mut().find(|old| old.key.text == entry.key.text) {
-            Some(old) => {
-                overlay(&mut old.value, entry.value, &child(path, &entry.key.text));
-                if old.value.position.file == entry.position.file {
-                    old.position = entry.position;
-                }
-            }
-            None => base.push(entry),
+fn overlay_entries(base: &mut Vec<Entry>, patch: Vec<Entry>, path: &str, work: &Work) {
+    let before = base.len();
+    for entry in patch.into_iter().take_while(|_| !work.is_used_up()) {
+        let Some(index) = work.find(&base[..before], &entry.key.text) else {
+            base.push(entry);
+            continue;
+        };
+        let old = &mut base[index];
+        overlay(&mut old.value, entry.value, &child(path, &entry.key.text), work);
+        if old.value.position.file == entry.position.file {
+            old.position = entry.position;
         }
     }
 }
 
-fn overlay_item(items: &mut Vec<Node>, patch: Node, keys: &[&str], path: &str) {
+fn overlay_item(items: &mut Vec<Node>, patch: Node, keys: &[&str], path: &str, work: &Work) {
     let key = keys.iter().find_map(|key| Some((*key, patch.get(key).filter(|id| !id.is_null())?)));
-    let twin = key.and_then(|(key, id)| {
-        items.iter_mut().find(|item| item.get(key).is_some_and(|other| same_value(id, other)))
-    });
-    match twin {
-        Some(item) => overlay(item, patch, path),
+    match key.and_then(|(key, id)| work.find_item(items, key, id)) {
+        Some(twin) => overlay(&mut items[twin], patch, path, work),
         None => items.push(patch),
-    }
-}
-
-/// Equal whatever the order of keys, the quoting, or the spelling of an address.
-fn same_value(a: &Node, b: &Node) -> bool {
-    fn both<T: std::str::FromStr + PartialEq>(a: &str, b: &str) -> bool {
-        matches!((a.parse::<T>(), b.parse::<T>()), (Ok(a), Ok(b)) if a == b)
-    }
-    match (&a.value, &b.value) {
-        (Value::Scalar(a), Value::Scalar(b)) => {
-            let (a, b) = (&a.text, &b.text);
-            a == b || both::<ipnet::IpNet>(a, b) || both::<std::net::IpAddr>(a, b)
-        }
-        (Value::Map(left), Value::Map(right)) => {
-            let matches = |e: &Entry| b.get(&e.key.text).is_some_and(|v| same_value(&e.value, v));
-            left.len() == right.len() && left.iter().all(matches)
-        }
-        _ => a == b,
     }
 }

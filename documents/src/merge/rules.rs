@@ -44,7 +44,8 @@ pub fn rule(path: &str) -> Rule {
 /// Where a field holds text, an unquoted 0 is the text "0".
 pub fn leaves_unset(path: &str, old: &Scalar, new: &Scalar) -> bool {
     let holds_text = old.is_string() || (is_in(TEXT_MAPS, path) && !is_in(UNTYPED_MAPS, path));
-    let is_zero = new.text.is_empty() || (new.text == "0" && !new.is_string() && !holds_text);
+    let is_text = holds_text || (new.is_string() && is_in(UNTYPED_MAPS, path));
+    let is_zero = new.text.is_empty() || (new.text == "0" && !is_text);
     let is_optional = match path.split_once('.') {
         Some(("BondConfig", field)) => !matches!(field, "mtu" | "hardwareAddr"),
         Some(("EthernetConfig", _)) => true,

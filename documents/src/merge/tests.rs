@@ -9,7 +9,7 @@ pub(super) fn documents(file: &str, flow: &[impl AsRef<str>]) -> Vec<Node> {
 }
 
 fn patched(base: &[&str], patches: &[&str]) -> Result<Merged, Errors> {
-    merge(documents("base", base), &documents("patch", patches))
+    merge(documents("base", base), documents("patch", patches))
 }
 
 #[track_caller]
@@ -32,6 +32,16 @@ fn documents_merge_by_identity_and_lists_are_appended() {
             "@LinkConfig, name: a, up: false, mtu: 1500, routes: [{metric: 1}, {metric: 1}]",
             "@LinkConfig, name: b, mtu: 2",
         ],
+    );
+}
+
+#[test]
+fn a_stray_space_or_a_quoted_zero_changes_nothing() {
+    let patch = "@LinkConfig, name: 'a ', mtu: '0', up: false";
+    check(
+        &["@LinkConfig, name: a, mtu: 9000"],
+        &[patch],
+        &["@LinkConfig, name: 'a ', mtu: 9000, up: false"],
     );
 }
 

@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 use std::str::FromStr;
 
 use super::reader::{Field, Fields};
-use crate::config::bond::{MODES, OPTIONS, Values, legacy_key, mode_name};
+use crate::config::bond::{MODES, OPTIONS, Values, legacy_option, mode_name};
 use crate::model::{BondMode, BondOption, BondSettings, Device};
 
 /// The kernel's limit on ARP targets, and on IPv6 ones.
@@ -31,9 +31,7 @@ pub(super) fn legacy(
     has_selectors: bool,
 ) -> Option<Device> {
     let mode = fields.get("mode").map_or(Some(BondMode::BalanceRr), |mode| mode.choice(&MODES));
-    let given = options(fields, |key| {
-        (!matches!(key, "adLACPActive" | "missedMax")).then(|| legacy_key(key))
-    });
+    let given = options(fields, legacy_option);
     if let Some(field) = fields.get("arpIPTarget").filter(|it| it.node.as_list() != Some(&[])) {
         field.error(
             "the legacy dialect does not support this",

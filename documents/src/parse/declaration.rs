@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use ipnet::IpNet;
 
+use super::notes::Limit;
 use super::reader::{Field, Fields};
 use crate::model::{Declaration, Persist};
 use crate::problem::excerpt;
@@ -20,7 +21,8 @@ pub(super) fn read(documents: &[Field]) -> Vec<Declaration> {
     let mut declarations = Vec::new();
     let mut labels = HashMap::new();
     for network in documents.iter().filter_map(network) {
-        for entry in network.node.as_map().unwrap_or_default() {
+        let entries = network.node.as_map().unwrap_or_default().iter();
+        for entry in entries.take_while(|_| network.count(Limit::Links, 1).is_some()) {
             let label = &entry.key.text;
             let field = Field {
                 node: &entry.value,
@@ -99,6 +101,7 @@ fn declaration(fields: &mut Fields, label: &str) -> Option<Declaration> {
         return fields.get("mtu")?.refuse("is too small for IPv6 addresses", "use 1280 or more");
     }
     Some(Declaration {
+        position: fields.get("interface")?.node.position.clone(),
         label: label.to_owned(),
         interface: interface?,
         addresses,

@@ -2,6 +2,7 @@
 
 use ipnet::IpNet;
 
+use super::notes::Limit;
 use super::reader::{Field, Fields};
 use super::{bond, links, routing};
 use crate::config::{DeviceSelector, Origin, Part, Target, vlan_name};
@@ -27,6 +28,7 @@ pub(super) fn read(list: &Field, config: &mut Config) {
 
 /// Gives the link and its `bridgePort.master`, if it has one.
 fn interface<'a>(fields: &mut Fields<'_, 'a>, config: &mut Config) -> Option<(Target, Field<'a>)> {
+    fields.map.count(Limit::Links, 1)?;
     let wireguard = fields.get("wireguard");
     if fields.flag("ignore") {
         let name = fields.get("interface").and_then(|name| name.node.as_str());
@@ -86,6 +88,7 @@ fn device_selector(field: &Field) -> Option<DeviceSelector> {
 fn pattern(field: &Field, key: &str) -> Option<String> {
     let text = field.text()?;
     match key {
+        _ if text.len() > 255 => field.refuse("is longer than the limit of 255 bytes", "use `*`"),
         "hardwareAddr" | "permanentAddr" if text.contains('*') || text.len() > 17 => {
             Some(text.to_lowercase().replace('-', ":"))
         }
@@ -107,7 +110,8 @@ fn device(fields: &mut Fields) -> Option<(Device, Vec<DeviceSelector>)> {
             );
         }
         let members = names.map(|names| links::members(&names)).unwrap_or_default();
-        let selectors = selectors.map(|list| list.list(device_selector)).unwrap_or_default();
+        let read = |item: &Field| item.count(Limit::Links, 1).and_then(|()| device_selector(item));
+        let selectors = selectors.map(|list| list.list(read)).unwrap_or_default();
         Some((bond::legacy(fields, members, !selectors.is_empty())?, selectors))
     });
     let bridge = fields.block("bridge", |fields| {
@@ -132,6 +136,7 @@ fn device(fields: &mut Fields) -> Option<(Device, Vec<DeviceSelector>)> {
 }
 
 fn vlan(fields: &mut Fields, parent: Option<&Target>) -> Option<Part> {
+    fields.map.count(Limit::Links, 1)?;
     let id = fields.required("vlanId", Field::vlan_id);
     let settings = shared(fields);
     let id = id?;

@@ -6,7 +6,7 @@ use super::{Identities, interfaces};
 use crate::Config;
 use crate::config::Written;
 use crate::model::{Hostname, Resolver};
-use crate::yaml::{Node, Value};
+use crate::yaml::Node;
 
 #[rustfmt::skip]
 const UNMANAGED_MACHINE_KEYS: &[&str] = &[
@@ -22,7 +22,7 @@ const INSTALL_KEYS: &[&str] = &[
     "legacyBIOSSupport", "grubUseUKICmdline",
 ];
 
-pub(super) fn is_one(document: &Node) -> bool {
+pub(crate) fn is_one(document: &Node) -> bool {
     let has = |key| document.get(key).is_some();
     !has("kind") && ["machine", "cluster", "debug", "persist"].into_iter().any(has)
 }
@@ -71,8 +71,7 @@ fn read_features(features: &Field, config: &mut Config, typed: &Identities) -> O
     let (ours, others): (Vec<_>, Vec<_>) =
         entries.iter().partition(|it| it.key.text == "stableHostname");
     if !others.is_empty() {
-        let node = Value::Map(others.into_iter().cloned().collect()).into();
-        Field { node: &node, ..features.clone() }.set_aside();
+        features.set_aside_only(others);
     }
     let stable = features.child(ours.first().filter(|entry| !entry.value.is_null())?);
     stable.boolean()?.then(|| set_hostname(&stable, Some(Hostname::Stable), config, typed))

@@ -1,15 +1,16 @@
 //! The typed documents about links.
 
+use super::notes::Limit;
 use super::reader::{Field, Fields};
 use super::routing;
 use crate::Config;
-use crate::config::{Origin, Part, Target};
+use crate::config::{Alias, Origin, Part, Target};
 use crate::model::{Address, ClientId, Device, Dhcp, Link, VlanMode};
 
 pub(super) fn alias(fields: &mut Fields, _: &'static str, config: &mut Config) -> Option<()> {
     let name = fields.required("name", alias_name);
     let selector = fields.required("selector", super::volumes::selector);
-    config.aliases.insert(name?, selector?);
+    config.aliases.insert(name?, Alias { selector: selector?, position: fields.position() });
     Some(())
 }
 
@@ -69,7 +70,7 @@ pub(super) fn vrf(fields: &mut Fields, kind: &'static str, config: &mut Config) 
 }
 
 pub(super) fn members(list: &Field) -> Vec<String> {
-    list.list(Field::link_reference)
+    list.list(|member| member.count(Limit::Links, 1).and_then(|()| member.link_reference()))
 }
 
 fn created(
@@ -140,6 +141,7 @@ fn add(
     settings: Link,
     config: &mut Config,
 ) -> Option<()> {
+    fields.map.count(Limit::Links, 1)?;
     config.add_part(Part::new(
         Target::Named(name),
         Origin::Kind(kind),

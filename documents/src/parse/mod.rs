@@ -6,6 +6,7 @@ mod host;
 mod interfaces;
 mod legacy;
 mod links;
+mod notes;
 mod reader;
 mod routing;
 mod values;
@@ -16,9 +17,12 @@ use std::collections::HashMap;
 use crate::class::UNMANAGED_KINDS;
 use crate::model::Declaration;
 use crate::problem::excerpt;
-use crate::yaml::{self, Node, Position};
+use crate::yaml::{self, Node, Position, Room};
 use crate::{Config, Errors, Problem, bind, suggest};
-use reader::{Field, Fields, Notes};
+pub(crate) use legacy::is_one as is_legacy;
+pub(crate) use notes::MAX_DOCUMENTS;
+use notes::{Limit, Notes};
+use reader::{Field, Fields};
 
 #[derive(Clone, Debug)]
 pub struct Parsed {
@@ -37,8 +41,10 @@ pub enum Input {
 
 /// Reads and validates a stream of documents. `file` is only for messages.
 pub fn parse(file: &str, bytes: &[u8]) -> Result<Parsed, Errors> {
-    let (documents, errors) = yaml::load_leniently(file, bytes)?;
-    read(file, &documents, Notes { errors: errors.into(), ..Notes::default() })
+    let (documents, errors) = yaml::load_leniently(file, bytes, Room::default())?;
+    let notes = Notes::default();
+    errors.into_iter().for_each(|problem| notes.error(problem));
+    read(file, &documents, notes)
 }
 
 /// Validates documents that are already loaded, perhaps merged from several files.
@@ -75,6 +81,7 @@ fn read(file: &str, documents: &[Node], notes: Notes) -> Result<Parsed, Errors> 
     let documents = documents.iter().filter(|node| !node.is_null());
     let documents =
         documents.map(|node| Field { node, path: String::new(), owner: "", notes: &notes });
+    let documents = documents.take_while(|document| document.count(Limit::Documents, 1).is_some());
     let (declarations, talos): (Vec<_>, Vec<_>) = documents.partition(declaration::is_one);
     let mut input = match (declarations.first(), talos.is_empty()) {
         (None, true) => {
@@ -112,16 +119,18 @@ fn read_talos(documents: &[Field], notes: &Notes) -> Config {
     let mut config = Config::default();
     let mut identities = Identities::default();
     let (old, typed): (Vec<_>, Vec<_>) = documents.iter().partition(|it| legacy::is_one(it.node));
-    for document in typed {
+    for document in typed.into_iter().take_while(|_| !notes.has_stopped()) {
         read_typed(document, &mut identities, &mut config);
     }
     // Last, because it is checked against the typed documents.
-    for document in old {
+    for document in old.into_iter().take_while(|_| !notes.has_stopped()) {
         if identities.claim(document, "machine", "") {
             legacy::read(document, &mut config, &identities);
         }
     }
-    bind::contradictions(&config).into_iter().for_each(|problem| notes.error(problem));
+    if !notes.has_stopped() {
+        bind::contradictions(&config).into_iter().for_each(|problem| notes.error(problem));
+    }
     config
 }
 

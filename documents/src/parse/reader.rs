@@ -1,37 +1,13 @@
 //! Reads typed values out of nodes. A problem is noted and reading goes on, so that one run finds all.
 
-use std::cell::RefCell;
 use std::fmt::Display;
 
 use sha2::{Digest, Sha256};
 
-use crate::config::Opaque;
-use crate::problem::{MAX_PROBLEMS, excerpt};
+use super::notes::{Limit, Notes};
+use crate::problem::excerpt;
 use crate::yaml::{Entry, Node, Position, Value};
 use crate::{Problem, suggest};
-
-/// What reading yields besides values.
-#[derive(Default)]
-pub(super) struct Notes {
-    pub errors: RefCell<Vec<Problem>>,
-    pub warnings: RefCell<Vec<Problem>>,
-    pub opaque: RefCell<Opaque>,
-}
-
-impl Notes {
-    pub fn error(&self, problem: Problem) {
-        push_bounded(&self.errors, problem);
-    }
-}
-
-fn push_bounded(problems: &RefCell<Vec<Problem>>, problem: Problem) {
-    let mut problems = problems.borrow_mut();
-    if problems.len() < MAX_PROBLEMS {
-        problems.push(problem);
-    } else if problems.len() == MAX_PROBLEMS {
-        problems.push(Problem::new(&problem.position, "", "further problems are not listed"));
-    }
-}
 
 /// A node and its path. A method that gives `None` has noted why.
 #[derive(Clone)]
@@ -49,7 +25,7 @@ impl<'a> Field<'a> {
     }
 
     pub fn warn(&self, message: impl Display, fix: impl Display) {
-        push_bounded(&self.notes.warnings, self.problem(message).with_fix(fix.to_string()));
+        self.notes.warn(self.problem(message).with_fix(fix.to_string()));
     }
 
     pub fn fail<T>(&self, message: impl Display, fix: impl Display) -> Option<T> {
@@ -65,6 +41,11 @@ impl<'a> Field<'a> {
 
     fn problem(&self, message: impl Display) -> Problem {
         Problem::new(&self.node.position, &self.path, message.to_string())
+    }
+
+    /// `None` once this or anything before it has passed a limit.
+    pub fn count(&self, limit: Limit, amount: usize) -> Option<()> {
+        self.notes.count(limit, amount, |message| self.problem(message))
     }
 
     /// Parses a type whose errors say what to do.
@@ -87,7 +68,9 @@ impl<'a> Field<'a> {
             item.node = node;
             read(&item)
         };
-        items.unwrap_or_default().iter().filter_map(read).collect()
+        let items = items.unwrap_or_default();
+        self.count(Limit::Items, items.len());
+        items.iter().take_while(|_| !self.notes.has_stopped()).filter_map(read).collect()
     }
 
     /// Reads a map. Keys that `read` does not ask for are errors, so it must ask for all before it gives up.
@@ -123,34 +106,50 @@ impl<'a> Field<'a> {
 
     /// Records that Belay does not act on this value. Only a digest is kept, so it cannot be printed.
     pub fn set_aside(&self) {
+        self.set_aside_as(|hasher| hash(self.node, hasher));
+    }
+
+    /// The same for a part of this map.
+    pub fn set_aside_only(&self, entries: Vec<&Entry>) {
+        self.set_aside_as(|hasher| hash_entries(entries, hasher));
+    }
+
+    fn set_aside_as(&self, hash: impl FnOnce(&mut Sha256)) {
+        // A name can be of any length, and this runs for each VLAN under it.
+        let owner = &self.owner[..self.owner.floor_char_boundary(255)];
         let mut opaque = self.notes.opaque.borrow_mut();
-        let digest = opaque.entry((self.path.clone(), self.owner.to_owned())).or_default();
+        let digest = opaque.entry((self.path.clone(), owner.to_owned())).or_default();
         let mut hasher = Sha256::new_with_prefix(*digest);
-        hash(self.node, &mut hasher);
+        hash(&mut hasher);
         *digest = hasher.finalize().into();
     }
 }
 
 /// Key order, quoting and null values make no difference.
 fn hash(node: &Node, hasher: &mut Sha256) {
-    let text = |hasher: &mut Sha256, text: &str| hasher.update(format!("{}:{text}", text.len()));
     match &node.value {
-        Value::Scalar(scalar) => text(hasher, &scalar.text),
+        Value::Scalar(_) => hash_text(node.as_str().unwrap_or("null"), hasher),
         Value::List(items) => {
             hasher.update("[");
             items.iter().for_each(|item| hash(item, hasher));
         }
-        Value::Map(entries) => {
-            hasher.update("{");
-            let mut entries: Vec<_> = entries.iter().filter(|it| !it.value.is_null()).collect();
-            entries.sort_by_key(|entry| &entry.key.text);
-            for entry in entries {
-                text(hasher, &entry.key.text);
-                hash(&entry.value, hasher);
-            }
-        }
+        Value::Map(entries) => hash_entries(entries.iter().collect(), hasher),
     }
     hasher.update(";");
+}
+
+fn hash_entries(mut entries: Vec<&Entry>, hasher: &mut Sha256) {
+    hasher.update("{");
+    entries.sort_by_key(|entry| &entry.key.text);
+    for entry in entries.iter().filter(|entry| !entry.value.is_null()) {
+        hash_text(&entry.key.text, hasher);
+        hash(&entry.value, hasher);
+    }
+}
+
+fn hash_text(text: &str, hasher: &mut Sha256) {
+    hasher.update(text.len().to_le_bytes());
+    hasher.update(text);
 }
 
 /// A map that is being read.
@@ -235,6 +234,9 @@ impl<'a> Fields<'_, 'a> {
 
     fn finish(mut self) {
         for entry in self.entries.iter().filter(|entry| !self.known.contains(&&*entry.key.text)) {
+            if self.map.notes.has_stopped() {
+                return;
+            }
             let key = &entry.key.text;
             let meant = suggest::closest(key, self.known.iter().copied());
             self.missing.retain(|missing| Some(*missing) != meant);

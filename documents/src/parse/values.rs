@@ -162,11 +162,18 @@ impl Field<'_> {
     /// A kernel name, an alias or an altname.
     pub fn link_reference(&self) -> Option<String> {
         let name = self.text()?;
-        let is_odd =
-            |letter: char| letter.is_whitespace() || letter.is_control() || "{}".contains(letter);
+        let is_invisible = |letter: char| !letter.is_ascii() && letter.escape_debug().len() > 1;
+        let is_odd = |letter: char| {
+            letter.is_whitespace()
+                || letter.is_control()
+                || is_invisible(letter)
+                || "{}“”‘’".contains(letter)
+        };
         if name.is_empty() || name.len() > 255 || name.contains(is_odd) {
-            return self
-                .refuse("cannot name a link", "use 1 to 255 bytes without spaces or braces");
+            return self.refuse(
+                "cannot name a link",
+                "use 1 to 255 bytes without spaces, braces, curly quotes or invisible marks",
+            );
         }
         Some(name.to_owned())
     }

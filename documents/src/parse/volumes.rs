@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::str::FromStr;
 
+use super::notes::Limit;
 use super::reader::{Field, Fields};
 use crate::config::volume_key;
 use crate::volume::{
@@ -106,7 +107,9 @@ pub(super) fn selector<T: FromStr<Err: Display>>(field: &Field) -> Option<T> {
     if field.node.as_str().is_some() {
         return field.wrong_shape("a map", "put the expression under `match:`");
     }
-    field.map(|fields| fields.required("match", |expression| expression.parse_with(str::parse)))
+    let expression = field.map(|fields| fields.require("match"))?;
+    expression.count(Limit::SelectorBytes, crate::selector::weight(expression.text()?))?;
+    expression.parse_with(str::parse)
 }
 
 fn name(field: &Field, longest: usize) -> Option<String> {

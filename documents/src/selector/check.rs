@@ -8,13 +8,19 @@ use cel::common::ast::{CallExpr, ComprehensionExpr, EntryExpr, Expr, LiteralValu
 use cel::objects::Key;
 use cel::{IdedExpr, Value};
 
-use super::environment::{self, Environment};
+use super::environment::Environment;
 use super::{MAX_NESTING, too_deep};
 use crate::problem::excerpt;
 use crate::{Mac, suggest};
 
-/// Loops within loops multiply the work; two levels keep any 4 KiB expression finite in practice.
 const MAX_LOOPS: usize = 2;
+/// A step is one part of the expression, evaluated once. This bounds time, and memory too.
+const MAX_STEPS: usize = 50_000;
+/// How many items a list among the facts is taken to have.
+const FEWEST_TURNS: usize = 8;
+/// A pattern is compiled each time that it is used.
+const PATTERN_STEPS: usize = 200;
+const MAX_PATTERN_BYTES: usize = 256 << 10;
 
 const FUNCTIONS: &[&str] = &[
     "glob",
@@ -59,7 +65,7 @@ enum Type {
 pub(super) fn check(expression: &mut IdedExpr, environment: Environment) -> Result<usize, String> {
     let typed = |(name, value): (&'static str, Value)| (name.to_owned(), Type::of(name, &value));
     let scope = environment.blank().into_iter().map(typed).collect();
-    let mut checker = Checker { scope, depth: 0, deepest: 0, loops: 0 };
+    let mut checker = Checker { scope, depth: 0, deepest: 0, loops: 0, steps: 0, turns: 1 };
     match checker.infer(expression)? {
         Type::Bool => Ok(checker.deepest),
         other => {
@@ -68,11 +74,26 @@ pub(super) fn check(expression: &mut IdedExpr, environment: Environment) -> Resu
     }
 }
 
+/// Every variable that has fields, with each field and its type.
+#[cfg(test)]
+pub fn fields() -> Vec<(&'static str, String, String)> {
+    let mut all = Vec::new();
+    for (name, value) in [Environment::Link.blank(), Environment::Volume.blank()].concat() {
+        if let Type::Object(_, fields) = Type::of(name, &value) {
+            all.extend(fields.into_iter().map(|(field, kind)| (name, field, kind.to_string())));
+        }
+    }
+    all
+}
+
 struct Checker {
     scope: Vec<(String, Type)>,
     depth: usize,
     deepest: usize,
     loops: usize,
+    steps: usize,
+    /// How often the loops around this point may run it.
+    turns: usize,
 }
 
 impl Checker {
@@ -82,6 +103,7 @@ impl Checker {
         if self.depth > MAX_NESTING {
             return Err(too_deep());
         }
+        self.spend(1)?;
         let found = match &mut expression.expr {
             Expr::Literal(literal) => Type::of_literal(literal),
             Expr::Ident(name) => self.variable(name)?,
@@ -103,6 +125,14 @@ impl Checker {
         };
         self.depth -= 1;
         Ok(found)
+    }
+
+    fn spend(&mut self, steps: usize) -> Result<(), String> {
+        self.steps += steps * self.turns;
+        if self.steps > MAX_STEPS {
+            return Err(format!("its loops could take more than the limit of {MAX_STEPS} steps"));
+        }
+        Ok(())
     }
 
     /// The type that all the items have, or else `Dyn`.
@@ -156,17 +186,22 @@ impl Checker {
                 "loops such as `exists` are nested deeper than the limit of {MAX_LOOPS}"
             ));
         }
+        let (steps, turns) = (self.steps, self.turns);
         let item = match self.infer(&mut parts.iter_range)? {
             Type::List(item) | Type::Map(item, _) => *item,
             Type::Dyn => Type::Dyn,
             other => return Err(format!("cannot loop over {other}")),
         };
+        // No list has more items than the steps that it took to make.
+        let items = ((self.steps - steps) / turns).max(FEWEST_TURNS);
         let outer = self.scope.len();
         let accumulator = self.infer(&mut parts.accu_init)?;
         self.scope.push((parts.accu_var.clone(), accumulator));
         self.scope.push((parts.iter_var.clone(), item));
+        self.turns *= items;
         self.infer(&mut parts.loop_cond)?;
         self.scope[outer].1 = self.infer(&mut parts.loop_step)?;
+        self.turns = turns;
         let result = self.infer(&mut parts.result)?;
         self.scope.truncate(outer);
         self.loops -= 1;
@@ -195,6 +230,7 @@ impl Checker {
         let result = result.ok_or_else(|| mismatch(name, &types))?;
         respell_macs(name, &mut operands)?;
         if name == "matches" {
+            self.spend(PATTERN_STEPS)?;
             check_pattern(call)?;
         }
         Ok(result)
@@ -291,16 +327,17 @@ fn respell_mac(operand: &mut IdedExpr, whole: bool) -> Result<(), String> {
     Ok(())
 }
 
-/// Tries a literal regular expression on the empty string.
 fn check_pattern(call: &CallExpr) -> Result<(), String> {
-    let Some(pattern @ IdedExpr { expr: Expr::Literal(_), .. }) = call.args.last() else {
+    let Some(Expr::Literal(LiteralValue::String(pattern))) = call.args.last().map(|it| &it.expr)
+    else {
         return Ok(());
     };
-    let empty = IdedExpr { id: 0, expr: Expr::Literal(LiteralValue::String(String::new().into())) };
-    let args = vec![empty, pattern.clone()];
-    let trial = Expr::Call(CallExpr { func_name: "matches".into(), target: None, args });
-    match environment::context(Vec::new()).resolve(&IdedExpr { id: 0, expr: trial }) {
+    match regex::RegexBuilder::new(pattern).size_limit(MAX_PATTERN_BYTES).build() {
         Ok(_) => Ok(()),
+        Err(regex::Error::CompiledTooBig(most)) => Err(format!(
+            "the regular expression compiles to more than the limit of {} KiB; write `[a-z0-9]` for `\\w`",
+            most >> 10
+        )),
         Err(_) => Err("`matches` needs a valid regular expression; for `*` patterns use `glob(pattern, text)`".into()),
     }
 }

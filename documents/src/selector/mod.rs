@@ -15,6 +15,8 @@ use cel::{IdedExpr, Value};
 
 use crate::model::LinkFacts;
 use crate::volume::{DiskFacts, VolumeFacts};
+#[cfg(test)]
+pub(crate) use check::fields;
 pub(crate) use environment::glob;
 use environment::{Environment, Variables, Wanted};
 
@@ -79,6 +81,15 @@ macro_rules! text_form {
 text_form!(LinkSelector, Link);
 text_form!(DiskSelector, Disk);
 text_form!(VolumeSelector, Volume);
+
+/// What compiling `source` costs, as the length of a plain expression that would take as long.
+pub(crate) fn weight(source: &str) -> usize {
+    // A longer one is refused at once, for a reason of its own.
+    if source.len() > MAX_BYTES {
+        return 0;
+    }
+    source.len().max(64) + 256 * source.matches("matches").count()
+}
 
 #[derive(Clone)]
 struct Program {

@@ -1,15 +1,24 @@
 //! From a file's bytes to its text.
 
 use std::borrow::Cow;
+use std::io::{self, Read};
 
+use super::room::too_large;
 use super::{MAX_BYTES, Position};
 use crate::Problem;
+
+/// Reads just enough of an oversized or endless source for [`decode`] to refuse it.
+pub fn read(source: impl Read) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    source.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    bytes.shrink_to_fit();
+    Ok(bytes)
+}
 
 /// The text of a UTF-8 or UTF-16 file, without byte order marks. An oversized file is refused.
 pub fn decode<'a>(file: &str, bytes: &'a [u8]) -> Result<Cow<'a, str>, Problem> {
     if bytes.len() > MAX_BYTES {
-        let message = format!("the documents are larger than the limit of {} MiB", MAX_BYTES >> 20);
-        return Err(Problem::new(&Position::start_of(file), "", message));
+        return Err(too_large(&Position::start_of(file)));
     }
     let text = match bytes {
         [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => utf16(file, bytes, u16::from_le_bytes)?.into(),

@@ -5,26 +5,27 @@ use std::collections::HashMap;
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use saphyr_parser::{Event, Marker, Parser, ScalarStyle, ScanError, Tag};
+use saphyr_parser::{Event, Marker, Parser, ScalarStyle, Tag};
 
-use super::{Entry, MAX_BYTES, MAX_DEPTH, Node, Position, Scalar, Style, Value, decode};
-use crate::problem::{MAX_PROBLEMS, excerpt};
+use super::causes::{check_plain, explain, too_deep};
+use super::room::too_many;
+use super::{Entry, MAX_BYTES, MAX_DEPTH, Node, Position, Room, Scalar, Style, Value, decode};
+use crate::problem::{MAX_PROBLEMS, excerpt, unlisted};
 use crate::{Errors, Problem};
 
-const MAX_NODES: usize = 1_000_000;
 /// How many nodes anchors and aliases may copy.
 const MAX_COPIED_NODES: usize = 250_000;
 /// The scanner queues every token of a `[...]` or `{...}` that could turn out to be a key. This
 /// bounds the queue by the punctuation and line ends that are read without an event coming out.
 const MAX_PENDING_PUNCTUATION: usize = 400_000;
 
-const CURLY_QUOTES: [char; 5] = ['“', '”', '„', '‘', '’'];
-const CURLY_FIX: &str = "replace them with straight quotes (\" or ')";
-const NO_BREAK_SPACE: char = '\u{a0}';
-
 /// Every document of a stream, empty ones included (as null).
 pub fn load(file: &str, bytes: &[u8]) -> Result<Vec<Node>, Errors> {
-    let (documents, problems) = load_leniently(file, bytes)?;
+    load_within(file, bytes, Room::default())
+}
+
+pub(crate) fn load_within(file: &str, bytes: &[u8], room: Room) -> Result<Vec<Node>, Errors> {
+    let (documents, problems) = load_leniently(file, bytes, room)?;
     if problems.is_empty() { Ok(documents) } else { Err(Errors(problems)) }
 }
 
@@ -32,9 +33,10 @@ pub fn load(file: &str, bytes: &[u8]) -> Result<Vec<Node>, Errors> {
 pub(crate) fn load_leniently(
     file: &str,
     bytes: &[u8],
+    room: Room,
 ) -> Result<(Vec<Node>, Vec<Problem>), Errors> {
     let text = decode(file, bytes)?;
-    let mut loader = Loader { file: file.into(), ..Loader::default() };
+    let mut loader = Loader { file: file.into(), room, ..Loader::default() };
     match loader.read(&text) {
         Ok(()) => Ok((loader.documents, loader.problems)),
         Err(fatal) => Err(Errors(loader.problems.into_iter().chain([fatal]).collect())),
@@ -48,17 +50,32 @@ struct Loader {
     problems: Vec<Problem>,
     open: Vec<Collection>,
     anchors: HashMap<usize, (Node, Weight)>,
-    nodes: usize,
+    room: Room,
     copied: Weight,
+    /// The keys that `<<` has moved.
+    merged: Weight,
 }
 
-/// A list or map whose end has not been read. A map's children are keys and values in turn.
+/// A list or map whose end has not been read.
 struct Collection {
     position: Position,
-    is_map: bool,
     anchor: usize,
-    children: Vec<Node>,
+    children: Children,
     weight: Weight,
+}
+
+enum Children {
+    List(Vec<Node>),
+    Map(Pairs),
+}
+
+#[derive(Default)]
+struct Pairs {
+    own: Vec<Entry>,
+    /// From `<<`.
+    merged: Vec<Entry>,
+    /// The key whose value comes next.
+    key: Option<Node>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -82,12 +99,19 @@ impl Loader {
         let mut last = self.position(Marker::new(0, 1, 0));
         for event in Parser::new_from_iter(characters) {
             if pending.replace(0) > MAX_PENDING_PUNCTUATION {
-                return Err(Problem::new(&last, "", "the value after this point is too large")
+                let message = format!(
+                    "the value after this point is too large: it passes the limit of {MAX_PENDING_PUNCTUATION} line ends and marks"
+                );
+                return Err(Problem::new(&last, "", message)
                     .with_fix("split it, or write it as an indented block without brackets"));
             }
-            let (event, span) = event.map_err(|error| self.explain(text, &error))?;
+            let (event, span) =
+                event.map_err(|error| explain(text, &error, self.position(*error.marker())))?;
             (last.line, last.column) = line_and_column(span.start);
             self.take(event, &last)?;
+            if self.problems.len() >= MAX_PROBLEMS {
+                return Err(unlisted(&last));
+            }
         }
         Ok(())
     }
@@ -100,8 +124,12 @@ impl Loader {
                 self.count(1, at)?;
                 self.add(Node { position: at.clone(), value: scalar }, weight, anchor)
             }
-            Event::SequenceStart(anchor, tag) => self.begin(false, anchor, tag.as_deref(), at),
-            Event::MappingStart(anchor, tag) => self.begin(true, anchor, tag.as_deref(), at),
+            Event::SequenceStart(anchor, tag) => {
+                self.begin(Children::List(Vec::new()), anchor, tag.as_deref(), at)
+            }
+            Event::MappingStart(anchor, tag) => {
+                self.begin(Children::Map(Pairs::default()), anchor, tag.as_deref(), at)
+            }
             Event::SequenceEnd | Event::MappingEnd => self.end(),
             Event::Alias(anchor) => self.expand(anchor, at),
             _ => Ok(()),
@@ -117,10 +145,8 @@ impl Loader {
     ) -> Value {
         self.check_tag(tag, at);
         let plain = style == ScalarStyle::Plain && tag.is_none_or(|tag| tag.suffix != "str");
-        if plain && text.starts_with(CURLY_QUOTES) {
-            self.report(Problem::new(at, "", "curly quotes do not quote").with_fix(CURLY_FIX));
-        } else if plain && text.starts_with(NO_BREAK_SPACE) {
-            self.report(no_break_space(at));
+        if plain && let Some(problem) = check_plain(text, at) {
+            self.report(problem);
         }
         let style = if plain { Style::Plain } else { Style::Quoted };
         Value::Scalar(Scalar { text: text.to_owned(), style })
@@ -138,7 +164,7 @@ impl Loader {
 
     fn begin(
         &mut self,
-        is_map: bool,
+        children: Children,
         anchor: usize,
         tag: Option<&Tag>,
         at: &Position,
@@ -148,20 +174,25 @@ impl Loader {
         self.count(1, at)?;
         let weight = Weight { nodes: 1, bytes: 0, depth: 1 };
         let position = at.clone();
-        self.open.push(Collection { position, is_map, anchor, children: Vec::new(), weight });
+        self.open.push(Collection { position, anchor, children, weight });
         Ok(())
     }
 
     fn end(&mut self) -> Result<(), Problem> {
-        let Some(Collection { position, is_map, anchor, mut children, weight }) = self.open.pop()
-        else {
+        let Some(Collection { position, anchor, children, weight }) = self.open.pop() else {
             return Ok(());
         };
-        let value = if is_map {
-            Value::Map(self.entries(children))
-        } else {
-            children.shrink_to_fit();
-            Value::List(children)
+        let value = match children {
+            Children::Map(pairs) => {
+                let merged = pairs.merged.iter().map(|entry| entry.key.text.len());
+                let keys = Weight { nodes: merged.len(), bytes: merged.sum(), depth: 0 };
+                self.merged.charge(keys, &position)?;
+                Value::Map(self.entries(pairs))
+            }
+            Children::List(mut items) => {
+                items.shrink_to_fit();
+                Value::List(items)
+            }
         };
         self.add(Node { position, value }, weight, anchor)
     }
@@ -183,55 +214,29 @@ impl Loader {
             self.copied.charge(weight, &node.position)?;
             self.anchors.insert(anchor, (node.clone(), weight));
         }
-        match self.open.last_mut() {
-            Some(parent) => {
-                parent.weight.nodes += weight.nodes;
-                parent.weight.bytes += weight.bytes;
-                parent.weight.depth = parent.weight.depth.max(weight.depth + 1);
-                parent.children.push(node);
-            }
-            None => self.documents.push(node),
+        let Some(parent) = self.open.last_mut() else {
+            self.documents.push(node);
+            return Ok(());
+        };
+        parent.weight.nodes += weight.nodes;
+        parent.weight.bytes += weight.bytes;
+        parent.weight.depth = parent.weight.depth.max(weight.depth + 1);
+        match &mut parent.children {
+            Children::List(items) => items.push(node),
+            Children::Map(pairs) => pairs.push(node).unwrap_or_else(|problem| self.report(problem)),
         }
         Ok(())
     }
 
-    /// Pairs keys with values. A map's own keys win over merged ones, and earlier merges over later.
-    fn entries(&mut self, children: Vec<Node>) -> Vec<Entry> {
-        let mut entries = Vec::with_capacity(children.len() / 2);
-        let mut merged = Vec::new();
-        let mut children = children.into_iter();
-        while let (Some(Node { position, value: key }), Some(value)) =
-            (children.next(), children.next())
-        {
-            match key {
-                Value::Scalar(key) if key.text == "<<" && key.style == Style::Plain => {
-                    self.collect_merged(value, &position, &mut merged);
-                }
-                Value::Scalar(key) => entries.push(Entry { key, position, value }),
-                _ => self.report(
-                    Problem::new(&position, "", "a list or a map cannot be a key")
-                        .with_fix("if this is a `{{ template }}`, render it first"),
-                ),
-            }
-        }
+    /// A map's own keys win over merged ones, and earlier merges over later.
+    fn entries(&mut self, Pairs { own: mut entries, merged, .. }: Pairs) -> Vec<Entry> {
         self.drop_repeats(&mut entries);
         if !merged.is_empty() {
             let mut seen: HashSet<_> = entries.iter().map(|entry| entry.key.text.clone()).collect();
             entries.extend(merged.into_iter().filter(|entry| seen.insert(entry.key.text.clone())));
         }
+        entries.shrink_to_fit();
         entries
-    }
-
-    fn collect_merged(&mut self, source: Node, at: &Position, merged: &mut Vec<Entry>) {
-        match source.value {
-            Value::Map(entries) => merged.extend(entries),
-            Value::List(maps) => {
-                maps.into_iter().for_each(|map| self.collect_merged(map, at, merged))
-            }
-            Value::Scalar(_) => self.report(
-                Problem::new(at, "<<", "only maps can be merged").with_fix("write `<<: *anchor`"),
-            ),
-        }
     }
 
     fn drop_repeats(&mut self, entries: &mut Vec<Entry>) {
@@ -239,7 +244,7 @@ impl Loader {
         let mut repeats = Vec::new();
         for (index, Entry { key, position, .. }) in entries.iter().enumerate() {
             let (first, line) = *first_lines.entry(&key.text).or_insert((index, position.line));
-            if first != index {
+            if first != index && repeats.len() < MAX_PROBLEMS {
                 repeats.push(index);
                 let message = format!("this key is already given on line {line}");
                 let fix = match &*key.text {
@@ -258,11 +263,7 @@ impl Loader {
     }
 
     fn count(&mut self, nodes: usize, at: &Position) -> Result<(), Problem> {
-        self.nodes += nodes;
-        if self.nodes > MAX_NODES {
-            let message = format!("the documents pass the limit of {MAX_NODES} keys and values");
-            return Err(Problem::new(at, "", message));
-        }
+        self.room.nodes = self.room.nodes.checked_sub(nodes).ok_or_else(|| too_many(at))?;
         Ok(())
     }
 
@@ -276,31 +277,38 @@ impl Loader {
         let (line, column) = line_and_column(marker);
         Position { file: self.file.clone(), line, column }
     }
+}
 
-    /// Names the likely cause of a syntax error. The line is never quoted: it may hold a secret.
-    fn explain(&self, text: &str, error: &ScanError) -> Problem {
-        let at = self.position(*error.marker());
-        let line = text.lines().nth(error.marker().line().saturating_sub(1)).unwrap_or_default();
-        let indentation = &line[..line.len() - line.trim_start().len()];
-        let problem = Problem::new(&at, "", format!("not valid YAML: {}", error.info()));
-        if error.info().contains("recursion limit") {
-            too_deep(&at)
-        } else if indentation.contains('\t')
-            || error.info().split(' ').any(|word| word.starts_with("tab"))
-        {
-            Problem::new(&at, "", "YAML does not allow a tab here").with_fix("use spaces")
-        } else if let Some(at) = near(&at, text, &NO_BREAK_SPACE.to_string()) {
-            no_break_space(&at)
-        } else if near(&at, text, "```").is_some() {
-            Problem::new(&at, "", "this is a Markdown code fence").with_fix("remove the ``` lines")
-        } else if line.contains(CURLY_QUOTES) {
-            problem.with_fix(format!("the line has curly quotes: {CURLY_FIX}"))
-        } else if error.info().contains("anchor") {
-            problem
-                .with_fix("define the anchor first, or quote a value that starts with `*` or `&`")
-        } else {
-            problem.with_fix("check the indentation and the quotes here and on the line before")
+impl Pairs {
+    /// Takes keys and values in turn.
+    fn push(&mut self, node: Node) -> Result<(), Problem> {
+        let Some(Node { position, value: key }) = self.key.take() else {
+            self.key = Some(node);
+            return Ok(());
+        };
+        match key {
+            Value::Scalar(key) if key.text == "<<" && key.style == Style::Plain => {
+                return self.merge(node, &position);
+            }
+            Value::Scalar(key) => self.own.push(Entry { key, position, value: node }),
+            _ => {
+                return Err(Problem::new(&position, "", "a list or a map cannot be a key")
+                    .with_fix("if this is a `{{ template }}`, render it first"));
+            }
         }
+        Ok(())
+    }
+
+    fn merge(&mut self, source: Node, at: &Position) -> Result<(), Problem> {
+        match source.value {
+            Value::Map(entries) => self.merged.extend(entries),
+            Value::List(maps) => maps.into_iter().try_for_each(|map| self.merge(map, at))?,
+            Value::Scalar(_) => {
+                return Err(Problem::new(at, "<<", "only maps can be merged")
+                    .with_fix("write `<<: *anchor`"));
+            }
+        }
+        Ok(())
     }
 }
 
@@ -319,24 +327,6 @@ impl Weight {
     }
 }
 
-/// Where `culprit` is, on the line of an error or the one before: the scanner often fails a line late.
-fn near(at: &Position, text: &str, culprit: &str) -> Option<Position> {
-    let mut lines = text.lines().zip(1..=at.line).skip(at.line.saturating_sub(2) as usize);
-    lines.find_map(|(text, line)| {
-        let column = text.split_once(culprit)?.0.chars().count() as u32 + 1;
-        Some(Position { file: at.file.clone(), line, column })
-    })
-}
-
 fn line_and_column(marker: Marker) -> (u32, u32) {
     (marker.line() as u32, marker.col() as u32 + 1)
-}
-
-fn too_deep(at: &Position) -> Problem {
-    Problem::new(at, "", format!("lists and maps are nested deeper than the limit of {MAX_DEPTH}"))
-}
-
-fn no_break_space(at: &Position) -> Problem {
-    Problem::new(at, "", "this line has a no-break space (U+00A0)")
-        .with_fix("replace it with an ordinary space")
 }

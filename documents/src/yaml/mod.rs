@@ -3,22 +3,27 @@
 //! Scalars are never converted: `00123` and `52:54:00:12:34:56` keep their text until a field gives
 //! them a type. Aliases and merge keys are expanded on loading.
 
+mod causes;
 mod decode;
 mod emit;
 mod load;
+mod room;
 #[cfg(test)]
 mod tests;
 
 pub use crate::problem::Position;
-pub use decode::decode;
+pub use decode::{decode, read};
 pub use emit::emit;
 pub use load::load;
-pub(crate) use load::load_leniently;
+pub(crate) use load::{load_leniently, load_within};
+pub use room::Room;
 
 /// The largest input, in bytes.
 pub const MAX_BYTES: usize = 16 << 20;
 /// The deepest nesting of lists and maps.
-pub const MAX_DEPTH: usize = 64;
+const MAX_DEPTH: usize = 64;
+/// The most keys and values.
+const MAX_NODES: usize = 1_000_000;
 
 /// Two nodes are equal when they say the same in the same order, wherever they came from.
 #[derive(Clone, Debug)]

@@ -48,6 +48,7 @@ fn mistakes_are_named() {
         ("a:\u{a0}1\nb: 2\n".as_bytes(), "f:1:3: this line has a no-break space"),
         ("z: 1\na:\u{a0}1\nb: 2\n".as_bytes(), "f:2:3: this line has a no-break space"),
         (b"```yaml\na: 1\n```\n", "Markdown"),
+        (b"a: 1\n\x1b[1mb\x1b[0m: 2\n", "f:2:1: this line has a terminal's colour code"),
         (b"a: &a [*a]", "inside the value"),
         (b"a: !system_disk", "starts with `!`"),
         (b"a: {{ .Name }}", "template"),

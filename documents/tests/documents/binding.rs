@@ -103,6 +103,7 @@ fn an_alias_for_two_nics_conflicts_unless_one_already_has_it() {
     let config = config(&["alias net0 0"]);
     let conflict = &config.network(&links).conflicts[0];
     assert!(conflict.contains("eth0 (00:00:5e:00:53:00), eth1 (00:00:5e:00:53:00)"), "{conflict}");
+    assert!(conflict.starts_with("f:1:5: LinkAliasConfig: "), "{conflict}");
     links[1].alias = "net0".into();
     let network = config.network(&links);
     assert_eq!((aliases(&network), network.conflicts), (vec!["eth1=net0".to_owned()], vec![]));

@@ -4,6 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use belay_documents::yaml::{self, Node, Value};
 use belay_documents::{Input, parse};
 
 fn examples() -> Vec<(PathBuf, Vec<u8>)> {
@@ -23,6 +24,26 @@ fn every_example_is_valid_without_warnings() {
         assert_eq!(parsed.warnings, []);
         if let Input::Talos(config) = parsed.input {
             assert!(!config.manages_nothing() && config.unmanaged().is_empty(), "{path:?}");
+        }
+    }
+}
+
+#[test]
+fn quotes_and_spaces_around_every_value_change_no_example() {
+    fn pad(node: &mut Node) {
+        match &mut node.value {
+            Value::Scalar(scalar) => node.value = Node::string(format!(" {} ", scalar.text)).value,
+            Value::List(items) => items.iter_mut().for_each(pad),
+            Value::Map(entries) => entries.iter_mut().for_each(|entry| pad(&mut entry.value)),
+        }
+    }
+    for (path, bytes) in examples() {
+        let mut documents = yaml::load("f", &bytes).unwrap();
+        documents.iter_mut().for_each(pad);
+        let padded = belay_documents::parse_nodes("f", &documents).unwrap();
+        match (parse("f", &bytes).unwrap().input, padded.input) {
+            (Input::Talos(clean), Input::Talos(padded)) => assert_eq!(clean, padded, "{path:?}"),
+            (clean, padded) => assert_eq!(format!("{clean:?}"), format!("{padded:?}")),
         }
     }
 }

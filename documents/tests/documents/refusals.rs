@@ -46,6 +46,8 @@ LinkConfig eth0 addresses: [{address: 192.0.2.010/24}] => not an address
 LinkConfig eth0 addresses: [{address: 0.0.0.0/24}] => not the address of a host
 LinkConfig eth0 addresses: [{address: 2001:db8::1/64}, {address: 2001:db8::1/48}] => twice
 LinkConfig eth0 mtu: 1000, addresses: [{address: 2001:db8::1/64}] => 1280
+LinkConfig eth0\u{200b} mtu: 1500 => `eth0\\u{200b}` cannot name a link
+LinkConfig eth0” mtu: 1500 => curly quotes
 LinkConfig eth0 mtu: 67 => from 68
 LinkConfig eth0 up: maybe => true or false
 LinkConfig eth0 routes: [{destination: 2001:db8::/32, gateway: 192.0.2.1}] => same family
@@ -140,7 +142,7 @@ fn a_flood_of_errors_is_cut_short() {
     let line = format!("LinkConfig a routes: [{}]", "{gateway: x},".repeat(1000));
     let found = errors(&stream(&[line]));
     assert_eq!(found.lines().count(), 201);
-    assert!(found.ends_with("further problems are not listed"));
+    assert!(found.ends_with("further problems are not listed: the limit is 200"));
 }
 
 #[test]

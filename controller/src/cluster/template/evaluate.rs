@@ -6,15 +6,14 @@ use gotmpl::parse::{
     TemplateNode, TextNode,
 };
 
+use super::budget::{Held, STEP, Work};
 use super::functions::{self, Args};
 use super::output::Output;
-use super::value::{Dict, Value};
+use super::value::{Value, room_for};
 use super::{NO_INVENTORY, Remark, Rendered};
 
 const MAX_DEPTH: usize = 100;
-/// Work is counted in bytes handled. A step of any kind counts as [`STEP`].
-const MAX_WORK: usize = 1 << 30;
-const STEP: usize = 1 << 10;
+const MAX_WARNINGS: usize = 50;
 
 type Result<T, E = String> = std::result::Result<T, E>;
 
@@ -42,10 +41,8 @@ struct Evaluator<'a> {
     warnings: Vec<Remark>,
     line: usize,
     depth: usize,
-    work: usize,
-    /// Every map that a function returned. They are emptied one by one at the end, since `set` can
-    /// tie them into cycles, or into chains too long to drop by recursion.
-    dicts: Vec<Dict>,
+    work: Work,
+    held: Held,
 }
 
 pub fn run(
@@ -65,19 +62,18 @@ pub fn run(
         warnings: Vec::new(),
         line: 1,
         depth: 0,
-        work: 0,
-        dicts: Vec::new(),
+        work: Work::default(),
+        held: Held::default(),
     };
     let result = evaluator.block(body, &context);
-    let Evaluator { output, warnings, line, dicts, .. } = evaluator;
-    dicts.iter().for_each(|dict| drop(dict.take()));
+    let Evaluator { output, warnings, line, .. } = evaluator;
     result.map_err(|message| Remark { line, message })?;
     Ok(Rendered { text: output.text, lines: output.lines, warnings })
 }
 
 impl Evaluator<'_> {
     fn block(&mut self, list: &ListNode, dot: &Value) -> Result<Flow> {
-        self.spend(STEP)?;
+        self.work.spend(STEP)?;
         for node in &list.nodes {
             match self.node(node, dot)? {
                 Flow::Next => {}
@@ -105,7 +101,9 @@ impl Evaluator<'_> {
 
     fn scoped<T>(&mut self, body: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         if self.depth == MAX_DEPTH {
-            return Err(format!("blocks and templates are nested more than {MAX_DEPTH} deep"));
+            return Err(format!(
+                "blocks and templates are nested deeper than the limit of {MAX_DEPTH}"
+            ));
         }
         let outer = self.variables.len();
         self.depth += 1;
@@ -115,17 +113,9 @@ impl Evaluator<'_> {
         result
     }
 
-    fn spend(&mut self, work: usize) -> Result<()> {
-        self.work += work;
-        if self.work > MAX_WORK {
-            return Err("the template does too much work: look for a runaway loop".into());
-        }
-        Ok(())
-    }
-
     fn warn(&mut self, message: String) {
         let remark = Remark { line: self.line, message };
-        if !self.warnings.contains(&remark) {
+        if self.warnings.len() < MAX_WARNINGS && !self.warnings.contains(&remark) {
             self.warnings.push(remark);
         }
     }
@@ -134,6 +124,7 @@ impl Evaluator<'_> {
         // The position is that of the white space which `-}}` trimmed away.
         let untrimmed = self.source.get(node.pos.offset..).unwrap_or_default();
         let start = node.pos.offset + untrimmed.find(&*node.text).unwrap_or(0);
+        self.work.spend(STEP / 4 + 8 * (start - node.pos.offset + node.text.len()))?;
         let first = 1 + self.newlines.partition_point(|newline| *newline < start);
         self.output.write(&node.text, |nth| first + nth)
     }
@@ -143,7 +134,7 @@ impl Evaluator<'_> {
         if !pipe.decl.is_empty() {
             return Ok(());
         }
-        self.spend(value.size()?)?;
+        self.work.handle(&value)?;
         let text = if value == Value::Nil {
             self.warn("a null value is printed as \"<no value>\"; give it a `default`".into());
             "<no value>".into()
@@ -179,6 +170,10 @@ impl Evaluator<'_> {
 
     fn range(&mut self, branch: &BranchNode, dot: &Value) -> Result<Flow> {
         let subject = self.commands(&branch.pipe.commands, dot, Missing::Error)?;
+        if let Value::Dict(_) = subject {
+            // The loop goes over a copy.
+            self.work.spend(8 * subject.size()?)?;
+        }
         let mut entries = entries(&subject)?.peekable();
         if entries.peek().is_none() {
             return self.otherwise(branch, dot);
@@ -201,6 +196,7 @@ impl Evaluator<'_> {
         let dot = call.pipe.as_ref().map(|pipe| self.pipeline(pipe, dot, Missing::Error));
         let dot = dot.transpose()?.unwrap_or(Value::Nil);
         self.line = call.pos.line;
+        self.work.spend(self.defines.len() * (8 + call.name.len()))?;
         let define = self.defines.iter().rfind(|define| define.name == call.name);
         let define =
             define.ok_or_else(|| format!("this file defines no template {:?}", call.name))?;
@@ -211,6 +207,7 @@ impl Evaluator<'_> {
     }
 
     fn variable(&mut self, name: &SmolStr) -> Result<&mut Value> {
+        self.work.spend(self.variables.len() * (8 + name.len()))?;
         let found = self.variables.iter_mut().rfind(|(known, _)| known == name);
         found.map(|(_, value)| value).ok_or_else(|| format!("undefined variable {name}"))
     }
@@ -219,6 +216,7 @@ impl Evaluator<'_> {
         if is_assignment {
             *self.variable(name)? = value;
         } else {
+            self.work.spend(STEP / 8)?;
             self.variables.push((name.clone(), value));
         }
         Ok(())
@@ -255,7 +253,7 @@ impl Evaluator<'_> {
         missing: Missing,
     ) -> Result<Value> {
         self.line = head.pos().line;
-        self.spend(STEP)?;
+        self.work.spend(STEP)?;
         let name = if let Expr::Identifier(_, name) = head { name.as_str() } else { "" };
         let mut args = Vec::new();
         for (index, operand) in operands.iter().enumerate() {
@@ -292,16 +290,18 @@ impl Evaluator<'_> {
             }
             Expr::Pipe(_, pipe) => (self.pipeline(pipe, dot, missing)?, "", &[][..]),
             Expr::Dot(_) => (dot.clone(), "", &[][..]),
-            constant => (literal(constant)?, "", &[][..]),
+            constant => (self.keep(literal(constant)?)?, "", &[][..]),
         };
-        let mut path = root.to_owned();
         for (index, field) in fields.iter().enumerate() {
-            path = format!("{path}.{field}");
+            self.work.spend(STEP / 8 + field.len())?;
             let args = if index + 1 == fields.len() { args } else { &[] };
-            value = match member(&value, field, args)? {
+            value = match member(&value, field, args, &self.work)? {
                 Some(member) => member,
                 None if missing == Missing::Nil => Value::Nil,
-                None => return Err(missing_key(&value, &path, field)),
+                None => {
+                    let path = format!("{root}.{}", fields[..=index].join("."));
+                    return Err(missing_key(&value, &path, field));
+                }
             };
         }
         if fields.is_empty() && !args.is_empty() {
@@ -311,32 +311,42 @@ impl Evaluator<'_> {
     }
 
     fn call(&mut self, name: &str, values: &[Value]) -> Result<Value> {
-        values.iter().try_for_each(|value| self.spend(value.size()?))?;
-        let args = Args::new(name, values);
-        let result = functions::call(&args).map_err(|why| format!("{name}: {why}"))?;
-        if let Value::Dict(dict) = &result {
-            self.dicts.push(dict.clone());
-        }
-        self.spend(result.size()?)?;
-        if args.varies() {
+        let size = values.iter().map(|value| self.work.handle(value)).sum::<Result<usize>>()?;
+        let args = Args::new(name, values, &self.work);
+        let result = room_for(size, 1).and_then(|()| functions::call(&args));
+        let varies = args.varies();
+        let result = self.keep(result.map_err(|why| format!("{name}: {why}"))?)?;
+        if varies {
             self.warn(format!("{name} gives a new value each time, so every rollout is a change"));
         }
-        self.follow_secrets(name, values, &result);
+        self.follow_secrets(name, values, &result)?;
         Ok(result)
     }
 
+    fn keep(&mut self, value: Value) -> Result<Value> {
+        let size = self.work.handle(&value);
+        // Even a value that is refused: it may hold itself.
+        self.held.add(&value, size.clone().unwrap_or(0), &self.work)?;
+        size.map(|_| value)
+    }
+
     /// New text that a function made from a secret, such as its base64, is a secret too.
-    fn follow_secrets(&mut self, name: &str, args: &[Value], result: &Value) {
+    fn follow_secrets(&mut self, name: &str, args: &[Value], result: &Value) -> Result<()> {
         if self.secrets.is_empty() || name == "len" {
-            return;
+            return Ok(());
         }
         let (mut given, mut made) = (Vec::new(), Vec::new());
         args.iter().for_each(|arg| arg.leaves(&mut given));
+        let weight = |texts: &[String]| texts.iter().map(|text| 32 + text.len()).sum::<usize>();
+        self.work.spend(weight(&given) * self.secrets.iter().count())?;
         if given.iter().any(|text| self.secrets.appear_in(text)) {
             result.leaves(&mut made);
+            // These are kept to the end, in several spellings.
+            self.work.spend(128 * weight(&made))?;
             given.sort_unstable();
             self.secrets.extend(made.into_iter().filter(|text| given.binary_search(text).is_err()));
         }
+        Ok(())
     }
 }
 
@@ -368,12 +378,12 @@ fn literal(expr: &Expr) -> Result<Value> {
 }
 
 /// A map's entry or the result of a method. None: the key is missing.
-fn member(value: &Value, name: &str, args: &[Value]) -> Result<Option<Value>> {
+fn member(value: &Value, name: &str, args: &[Value], work: &Work) -> Result<Option<Value>> {
     match value {
         Value::Dict(_) if !args.is_empty() => Err(format!("{name} is a key, not a function")),
         Value::Dict(dict) => Ok(dict.borrow().get(name).cloned()),
         Value::Nil => Ok(None),
-        other => functions::method(other, &Args::new(name, args)).map(Some),
+        other => functions::method(other, &Args::new(name, args, work)).map(Some),
     }
 }
 

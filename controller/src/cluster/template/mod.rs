@@ -3,6 +3,7 @@
 //! gotmpl parses them and supplies `printf`. Its executor is not used, because its errors have no
 //! position, its maps cannot be changed by `set`, and it cannot say which values came from a secret.
 
+mod budget;
 mod evaluate;
 mod functions;
 mod output;
@@ -17,9 +18,13 @@ use gotmpl::parse::{Node, Parser};
 /// The most bytes that a template may write or hold in one value.
 const MAX_SIZE: usize = 16 << 20;
 
+const MAX_SOURCE: usize = 1 << 20;
+/// Each takes about a kilobyte once it is parsed.
+const MAX_ACTIONS: usize = 50_000;
 /// gotmpl's parser recurses once for each `else if`, and does not count them as nesting.
 const MAX_ELSES: usize = 5000;
-const STACK_SIZE: usize = 256 << 20;
+const STACK_SIZE: usize = 8 << 20;
+const STACK_PER_ELSE: usize = if cfg!(debug_assertions) { 24 << 10 } else { 8 << 10 };
 
 /// How the error about `.Node.Inventory` ends.
 pub const NO_INVENTORY: &str = "the host has reported none; offline, pass --inventory";
@@ -45,16 +50,37 @@ pub fn render(
     context: &serde_json::Value,
     secrets: &mut Secrets,
 ) -> Result<Rendered, Remark> {
-    if let Some((offset, _)) = source.match_indices("else").nth(MAX_ELSES) {
-        let message = format!("a template may have {MAX_ELSES} `else`s: look values up in a map");
-        return Err(Remark { line: 1 + source[..offset].matches('\n').count(), message });
-    }
+    check_size(source)?;
+    let stack_size = STACK_SIZE + source.matches("else").count() * STACK_PER_ELSE;
     std::thread::scope(|scope| {
-        let thread = std::thread::Builder::new().stack_size(STACK_SIZE);
+        let thread = std::thread::Builder::new().stack_size(stack_size);
         let thread = thread.spawn_scoped(scope, || parse_and_run(source, context, secrets));
         let thread = thread.map_err(|error| Remark { line: 1, message: error.to_string() })?;
         thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })
+}
+
+fn check_size(source: &str) -> Result<(), Remark> {
+    let refuse = |offset, limit: String| {
+        Err(Remark {
+            line: line_at(source, offset),
+            message: format!("the template passes the limit of {limit}"),
+        })
+    };
+    if source.len() > MAX_SOURCE {
+        return refuse(0, format!("{} MiB", MAX_SOURCE >> 20));
+    }
+    if let Some((offset, _)) = source.match_indices("else").nth(MAX_ELSES) {
+        return refuse(offset, format!("{MAX_ELSES} `else`s: look values up in a map"));
+    }
+    if source.matches("{{").count() + source.matches(['|', '(']).count() > MAX_ACTIONS {
+        return refuse(0, format!("{MAX_ACTIONS} actions, pipes and brackets"));
+    }
+    Ok(())
+}
+
+fn line_at(source: &str, offset: usize) -> usize {
+    1 + source[..offset].matches('\n').count()
 }
 
 fn parse_and_run(
@@ -63,19 +89,21 @@ fn parse_and_run(
     secrets: &mut Secrets,
 ) -> Result<Rendered, Remark> {
     let source = &fence_comments(source);
+    if stops_early(source) {
+        let actions: Vec<_> = source.match_indices("{{").map(|(offset, _)| offset).collect();
+        let read = actions.partition_point(|offset| !stops_early(&source[..*offset]));
+        let line = line_at(source, actions[..read].last().copied().unwrap_or(0));
+        return Err(Remark { line, message: "this `end` or `else` belongs to no block".into() });
+    }
     let parsed = Parser::new(source, "{{", "}}").and_then(Parser::parse);
     let (body, defines) = parsed.map_err(|error| match error {
         TemplateError::Parse { line, message, .. } | TemplateError::Lex { line, message, .. } => {
-            Remark { line: line.max(1), message }
+            let fix = "; replace the curly quotes with straight ones";
+            let fix = if message.contains(['“', '”', '„', '‘', '’']) { fix } else { "" };
+            Remark { line: line.max(1), message: message + fix }
         }
         other => Remark { line: 1, message: other.to_string() },
     })?;
-    if !is_read_to_its_end(source) {
-        let mut actions = source.rmatch_indices("{{").map(|(offset, _)| &source[..offset]);
-        let before = actions.find(|before| is_read_to_its_end(before)).unwrap_or_default();
-        let message = "this `end` or `else` belongs to no block".into();
-        return Err(Remark { line: 1 + before.matches('\n').count(), message });
-    }
     evaluate::run(source, &body, &defines, context.into(), secrets)
 }
 
@@ -92,9 +120,9 @@ fn fence_comments(source: &str) -> String {
 }
 
 /// gotmpl stops in silence at a stray `end`, which would drop the rest of the file.
-fn is_read_to_its_end(source: &str) -> bool {
+fn stops_early(source: &str) -> bool {
     let marked = format!("{source} {{{{0}}}}");
     Parser::new(&marked, "{{", "}}").and_then(Parser::parse).is_ok_and(|(body, _)| {
-        matches!(body.nodes.last(), Some(Node::Action(last)) if last.pipe.pos.offset > source.len())
+        !matches!(body.nodes.last(), Some(Node::Action(last)) if last.pipe.pos.offset > source.len())
     })
 }

@@ -2,6 +2,8 @@
 
 use super::value::room_for;
 
+const MAX_LINES: usize = 1_000_000;
+
 #[derive(Default)]
 pub struct Output {
     pub text: String,
@@ -16,6 +18,11 @@ impl Output {
         room_for(self.text.len() + text.len(), 1)?;
         for (nth, piece) in text.split_inclusive('\n').enumerate() {
             if self.text.is_empty() || self.text.ends_with('\n') {
+                if self.lines.len() == MAX_LINES {
+                    return Err(format!(
+                        "the template writes more than the limit of {MAX_LINES} lines"
+                    ));
+                }
                 self.lines.push(line_of(nth));
                 self.line_has_content = false;
             }

@@ -51,12 +51,12 @@ fn errors_name_the_line_and_the_cause() {
         (r#"{{ genCA "x" 1 }}"#, "genCA: Belay does not generate"),
         (r#"{{ getHostByName "x" }}"#, "getHostByName: Belay does not look up"),
         ("{{ end }}\n{{ 1 }}", "belongs to no block"),
-        (r#"{{ define "t" }}{{ template "t" }}{{ end }}{{ template "t" }}"#, "nested more than"),
-        ("{{ range 9999999999 }}{{ end }}", "too much work"),
-        (r#"{{ range 99 }}{{ repeat 999999 "x" }}{{ end }}"#, "larger than 16 MiB"),
-        (r#"{{ repeat 99999999999 "x" }}"#, "larger than 16 MiB"),
-        ("{{ until 99999999999 }}", "larger than 16 MiB"),
-        ("{{ $l := list }}{{ range 60 }}{{ $l = list $l $l }}{{ end }}", "larger than 16 MiB"),
+        (r#"{{ define "t" }}{{ template "t" }}{{ end }}{{ template "t" }}"#, "limit of 100"),
+        ("{{ range 9999999999 }}{{ end }}", "limit of 1000000 steps"),
+        (r#"{{ range 99 }}{{ repeat 999999 "x" }}{{ end }}"#, "limit of 16 MiB"),
+        (r#"{{ repeat 99999999999 "x" }}"#, "limit of 16 MiB"),
+        ("{{ until 99999999999 }}", "limit of 16 MiB"),
+        ("{{ $l := list }}{{ range 60 }}{{ $l = list $l $l }}{{ end }}", "limit of 16 MiB"),
         (r#"{{ $d := dict }}{{ set $d "d" $d }}"#, "holds itself"),
     ] {
         let error = run(&format!("a\nb\n{source}\n")).unwrap_err();
@@ -138,7 +138,7 @@ fn what_is_made_from_a_secret_is_a_secret() {
 fn a_long_chain_of_else_if_works_and_an_endless_one_is_refused() {
     let chain = |n| format!("{{{{if 0}}}}{}{{{{else}}}}x{{{{end}}}}", "{{else if 0}}".repeat(n));
     assert_eq!(run(&chain(MAX_ELSES - 1)).unwrap().text, "x");
-    assert!(run(&chain(100_000)).unwrap_err().message.contains("`else`s"));
+    assert!(run(&chain(MAX_ELSES)).unwrap_err().message.contains("`else`s"));
 }
 
 #[test]

@@ -12,7 +12,9 @@ use super::functions::Version;
 
 const MAX_DEPTH: usize = 64;
 /// What a value counts towards [`MAX_SIZE`], apart from its text.
-pub const VALUE_SIZE: usize = 16;
+pub const VALUE_SIZE: usize = 64;
+/// The smallest map has room for eleven entries.
+const DICT_SIZE: usize = 512;
 
 /// Shared and mutable like a Go map: `set` on one handle shows through all of them.
 pub type Dict = Rc<RefCell<BTreeMap<String, Value>>>;
@@ -80,6 +82,19 @@ impl Value {
         }
     }
 
+    /// Where a value that copies share lies, and how many hold it.
+    pub fn sharing(&self) -> Option<(usize, usize)> {
+        fn of<T: ?Sized>(shared: &Rc<T>) -> Option<(usize, usize)> {
+            Some((Rc::as_ptr(shared).addr(), Rc::strong_count(shared)))
+        }
+        match self {
+            Self::Text(text) => of(text),
+            Self::List(items) => of(items),
+            Self::Dict(dict) => of(dict),
+            _ => None,
+        }
+    }
+
     /// Measures the value. Everything else that recurses relies on this having passed.
     pub fn size(&self) -> Result<usize, String> {
         let mut size = 0;
@@ -88,16 +103,21 @@ impl Value {
 
     fn measure(&self, depth: usize, size: &mut usize) -> Result<(), String> {
         if depth > MAX_DEPTH {
-            return Err(format!("a value is nested more than {MAX_DEPTH} deep, or holds itself"));
+            return Err(format!(
+                "a value is nested deeper than the limit of {MAX_DEPTH}, or holds itself"
+            ));
         }
         *size += VALUE_SIZE;
         match self {
             Self::Text(text) => *size += text.len(),
             Self::List(items) => items.iter().try_for_each(|item| item.measure(depth + 1, size))?,
-            Self::Dict(dict) => dict.borrow().iter().try_for_each(|(key, value)| {
-                *size += key.len();
-                value.measure(depth + 1, size)
-            })?,
+            Self::Dict(dict) => {
+                *size += DICT_SIZE;
+                dict.borrow().iter().try_for_each(|(key, value)| {
+                    *size += VALUE_SIZE + key.len();
+                    value.measure(depth + 1, size)
+                })?;
+            }
             _ => {}
         }
         room_for(*size, 1)
@@ -138,7 +158,7 @@ impl Value {
 /// Refuses to make `count` pieces of `size` bytes if they would be too much.
 pub fn room_for(count: usize, size: usize) -> Result<(), String> {
     if count.saturating_mul(size) > MAX_SIZE {
-        return Err(format!("the result would be larger than {} MiB", MAX_SIZE >> 20));
+        return Err(format!("the result would be larger than the limit of {} MiB", MAX_SIZE >> 20));
     }
     Ok(())
 }

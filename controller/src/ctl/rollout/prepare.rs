@@ -118,10 +118,11 @@ fn render(
     let patches = folder.patches(&member.host)?;
     let base =
         member.base.as_ref().map(|(_, system)| merge::load(layers::SYSTEM, system.as_bytes()));
-    warnings.extend(patches.onto(base.transpose()?)?.warnings);
-    Ok(v1::HostLayer {
+    let layer = v1::HostLayer {
         name: member.host.name.clone(),
         documents: yaml::emit(&patches.documents),
         secrets: patches.secrets.iter().map(Into::into).collect(),
-    })
+    };
+    warnings.extend(patches.onto(base.transpose()?)?.warnings);
+    Ok(layer)
 }

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::ops::Deref;
 
+use super::super::budget::{STEP, Work};
 use super::super::value::{Dict, Value};
 use super::{Result, Version};
 
@@ -10,16 +11,22 @@ pub struct Args<'a> {
     pub name: &'a str,
     values: &'a [Value],
     varies: Cell<bool>,
+    work: &'a Work,
 }
 
 impl<'a> Args<'a> {
-    pub fn new(name: &'a str, values: &'a [Value]) -> Self {
-        Self { name, values, varies: Cell::new(false) }
+    pub fn new(name: &'a str, values: &'a [Value], work: &'a Work) -> Self {
+        Self { name, values, varies: Cell::new(false), work }
     }
 
     /// Whether the call used the clock or chance.
     pub fn varies(&self) -> bool {
         self.varies.get()
+    }
+
+    /// Pays ahead for work that is more than one pass over the arguments.
+    pub(super) fn spend(&self, times: usize, work: usize) -> Result<()> {
+        self.work.spend(times.saturating_mul(work))
     }
 
     pub(super) fn now(&self) -> jiff::ZonedDateTime {
@@ -31,6 +38,7 @@ impl<'a> Args<'a> {
     pub(super) fn random(&self, bytes: &mut [u8]) -> Result<()> {
         use ring::rand::{SecureRandom, SystemRandom};
         self.varies.set(true);
+        self.spend(1, STEP + 8 * bytes.len())?;
         SystemRandom::new().fill(bytes).map_err(|_| "the system has no random numbers".into())
     }
 

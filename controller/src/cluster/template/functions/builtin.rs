@@ -5,7 +5,10 @@ use std::cmp::Ordering;
 use gotmpl::Value as GoValue;
 
 use super::super::value::room_for;
-use super::{ANY, Args, Function, Result, Value, describe, ok};
+use super::{ANY, Args, Function, Result, STEP, Value, describe, ok};
+
+/// For each argument: [`format`] parses and runs a template of its own.
+pub const FORMAT_WORK: usize = 4 * STEP;
 
 pub const FUNCTIONS: &[Function] = &[
     // The evaluator has already returned any earlier argument that decides.
@@ -21,10 +24,17 @@ pub const FUNCTIONS: &[Function] = &[
     ("ge", 2..=2, |a| ok(order(&a[0], &a[1])?.is_ge())),
     ("len", 1..=1, length),
     ("index", 1..=ANY, |a| a[1..].iter().try_fold(a[0].clone(), index)),
-    ("print println html js urlquery", 0..=ANY, |a| ok(format(a.name, a)?)),
+    ("print println html js urlquery", 0..=ANY, |a| {
+        a.spend(a.len() + 1, FORMAT_WORK)?;
+        ok(format(a.name, a)?)
+    }),
     ("printf", 1..=ANY, |a| {
-        // Each verb can pad its value out to many kilobytes.
-        room_for(a.text(0)?.matches('%').count(), 1 << 12)?;
+        // Each verb can pad its value out to 64 KiB, and with an index it can repeat one.
+        let (format_text, sizes) = (a.text(0)?, a.iter().map(Value::size));
+        let sizes = sizes.collect::<Result<Vec<_>>>()?.into_iter().skip(1);
+        let repeated = sizes.max().filter(|_| format_text.contains('[')).unwrap_or(0);
+        room_for(format_text.matches('%').count(), (1 << 14) + repeated)?;
+        a.spend(a.len(), FORMAT_WORK)?;
         ok(format("printf", a)?)
     }),
 ];

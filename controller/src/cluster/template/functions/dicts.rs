@@ -37,6 +37,7 @@ pub const FUNCTIONS: &[Function] = &[
 ];
 
 fn filter(a: &Args, keep_named: bool) -> Result {
+    a.spend(a.len(), a[0].size()? / 4)?;
     let (entries, named) = (a.dict(0)?.borrow().clone(), a.each(1, Args::text)?);
     ok(Value::dict(entries.into_iter().filter(|(key, _)| named.contains(&&**key) == keep_named)))
 }

@@ -6,7 +6,7 @@ use data_encoding::{BASE64, HEXLOWER};
 use ring::digest;
 
 use super::encoding::{decode, utf8};
-use super::{Args, Function, Result, describe, ok};
+use super::{Args, Function, Result, STEP, describe, ok};
 
 pub const FUNCTIONS: &[Function] = &[
     ("sha1sum", 1..=1, |a| sum(&digest::SHA1_FOR_LEGACY_USE_ONLY, a.text(0)?)),
@@ -36,6 +36,7 @@ fn adler32(text: &str) -> u32 {
 }
 
 fn password_hash(a: &Args, password: &str) -> Result<String> {
+    a.spend(100_000, STEP)?;
     let mut salt = [0; 16];
     a.random(&mut salt)?;
     let hash = bcrypt::hash_with_salt(password, 10, salt).map_err(describe)?;

@@ -16,9 +16,11 @@ pub const FUNCTIONS: &[Function] = &[
     ("reverse mustReverse", 1..=1, |a| ok(Value::list(a.list(0)?.iter().rev()))),
     ("compact mustCompact", 1..=1, |a| ok(Value::list(a.list(0)?.iter().filter(|v| v.is_true())))),
     ("without mustWithout", 1..=ANY, |a| {
+        a.spend(a.len(), a[0].size()? / 4)?;
         ok(Value::list(a.list(0)?.iter().filter(|item| !a[1..].contains(item))))
     }),
     ("uniq mustUniq", 1..=1, |a| {
+        a.spend(16, a[0].size()?)?;
         let mut seen = std::collections::HashSet::new();
         let is_new = |item: &&Value| seen.insert((item.kind(), item.to_json().to_string()));
         ok(Value::list(a.list(0)?.iter().filter(is_new)))

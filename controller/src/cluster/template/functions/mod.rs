@@ -23,6 +23,7 @@ use std::sync::LazyLock;
 pub use args::Args;
 pub use versions::Version;
 
+use super::budget::STEP;
 use super::value::Value;
 
 type Result<T = Value> = std::result::Result<T, String>;

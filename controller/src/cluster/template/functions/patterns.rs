@@ -1,20 +1,23 @@
 //! Regular expressions, in Go's dialect.
 
-use regex::{Captures, Regex};
+use regex::{Captures, Regex, RegexBuilder};
 
-use super::super::value::room_for;
+use super::super::value::{VALUE_SIZE, room_for};
 use super::{ANY, Args, Function, Result, Value, describe, ok};
+
+const MAX_COMPILED: usize = 1 << 20;
 
 pub const FUNCTIONS: &[Function] = &[
     ("regexMatch mustRegexMatch", 2..=2, |a| {
         let text = a.text(1)?;
-        ok(a.unless_must(compile(a.text(0)?).map(|regex| regex.is_match(text)), false)?)
+        ok(a.unless_must(compile(a).map(|regex| regex.is_match(text)), false)?)
     }),
     ("regexFind mustRegexFind", 2..=2, |a| {
-        ok(compile(a.text(0)?)?.find(a.text(1)?).map_or("", |found| found.as_str()))
+        ok(compile(a)?.find(a.text(1)?).map_or("", |found| found.as_str()))
     }),
     ("regexFindAll mustRegexFindAll", 3..=3, |a| {
-        let regex = compile(a.text(0)?)?;
+        let regex = compile(a)?;
+        room_for(regex.find_iter(a.text(1)?).take(limit(a)?).count(), VALUE_SIZE)?;
         ok(Value::list(regex.find_iter(a.text(1)?).take(limit(a)?).map(|found| found.as_str())))
     }),
     ("regexReplaceAll mustRegexReplaceAll", 3..=3, |a| replace(a, true)),
@@ -28,12 +31,12 @@ pub const FUNCTIONS: &[Function] = &[
 
 /// Spells the parts where Go and the regex crate differ: Go's classes are ASCII, a brace that
 /// starts no repetition is a brace, `\<` is a bracket, and `\Q…\E` quotes.
-fn compile(pattern: &str) -> Result<Regex> {
+fn compile(a: &Args) -> Result<Regex> {
     static PARTS: std::sync::LazyLock<Result<Regex>> = std::sync::LazyLock::new(|| {
         Regex::new(r"(?s)\\Q(.*?)(?:\\E|$)|\\[pPx]\{.*?\}|\\.|\{\d+(?:,\d*)?\}|\{")
             .map_err(describe)
     });
-    let pattern = flatten_classes(pattern)?;
+    let pattern = flatten_classes(a.text(0)?)?;
     let translated = PARTS.as_ref()?.replace_all(&pattern, |part: &Captures| match &part[0] {
         r"\d" => "[0-9]".into(),
         r"\D" => "[^0-9]".into(),
@@ -46,7 +49,18 @@ fn compile(pattern: &str) -> Result<Regex> {
         "{" => r"\{".into(),
         other => part.get(1).map_or(other.into(), |quoted| regex::escape(quoted.as_str())),
     });
-    Regex::new(&translated).map_err(describe)
+    // The compiled size decides how long it takes to build and to run, and shows only by trying.
+    let mut size = 4 << 10;
+    loop {
+        a.spend(size + 128 * pattern.len(), 16)?;
+        match RegexBuilder::new(&translated).size_limit(size).build() {
+            Err(regex::Error::CompiledTooBig(_)) if size < MAX_COMPILED => size *= 4,
+            compiled => {
+                a.spend(a.text(1)?.len(), size / 64)?;
+                return compiled.map_err(describe);
+            }
+        }
+    }
 }
 
 /// Go has neither classes within classes nor set operations, so `[`, `&` and `~` are themselves.
@@ -72,7 +86,7 @@ fn limit(a: &Args) -> Result<usize> {
 }
 
 fn replace(a: &Args, expand: bool) -> Result {
-    let (regex, text, replacement) = (compile(a.text(0)?)?, a.text(1)?, a.text(2)?);
+    let (regex, text, replacement) = (compile(a)?, a.text(1)?, a.text(2)?);
     room_for(regex.find_iter(text).count(), replacement.len())?;
     if !expand {
         return ok(&*regex.replace_all(text, regex::NoExpand(replacement)));
@@ -82,7 +96,8 @@ fn replace(a: &Args, expand: bool) -> Result {
 }
 
 fn split(a: &Args) -> Result {
-    let (regex, text, most) = (compile(a.text(0)?)?, a.text(1)?, limit(a)?);
+    let (regex, text, most) = (compile(a)?, a.text(1)?, limit(a)?);
+    room_for(regex.find_iter(text).take(most).count(), VALUE_SIZE)?;
     // An empty match at either end separates nothing.
     let inner = |gap: &regex::Match| gap.end() > 0 && gap.start() < text.len();
     let (mut parts, mut start) = (Vec::new(), 0);

@@ -10,6 +10,7 @@ pub const FUNCTIONS: &[Function] = &[
     ("trim", 1..=1, |a| ok(a.text(0)?.trim())),
     ("trimAll trimall", 2..=2, |a| {
         let unwanted = a.text(0)?;
+        a.spend(unwanted.len(), a.text(1)?.len())?;
         ok(a.text(1)?.trim_matches(|c| unwanted.contains(c)))
     }),
     ("trimPrefix", 2..=2, |a| ok(a.text(1)?.strip_prefix(a.text(0)?).unwrap_or(a.text(1)?))),
@@ -32,6 +33,7 @@ pub const FUNCTIONS: &[Function] = &[
     ("wrap", 2..=2, |a| wrap(a.text(1)?, a.int(0)?, "\n", false)),
     ("wrapWith", 3..=3, |a| wrap(a.text(2)?, a.int(0)?, a.text(1)?, true)),
     ("quote", 0..=ANY, |a| {
+        a.spend(a.len(), builtin::FORMAT_WORK)?;
         let quote = |text: String| builtin::format("printf", &["%q".into(), text.into()]);
         ok(present(a).map(quote).collect::<Result<Vec<_>>>()?.join(" "))
     }),
@@ -45,6 +47,7 @@ pub const FUNCTIONS: &[Function] = &[
         numbered(split(a.text(2)?, a.text(0)?, a.int(1)?.try_into().unwrap_or(ANY))?)
     }),
     ("sortAlpha", 1..=1, |a| {
+        a.spend(16, a[0].size()?)?;
         let mut items = strings(&a[0]);
         items.sort();
         ok(Value::list(items))
@@ -120,6 +123,7 @@ fn abbreviate(text: &str, offset: usize, width: i64) -> Result {
 
 fn wrap(mut rest: &str, width: i64, newline: &str, break_words: bool) -> Result {
     let width = width.max(1) as usize;
+    room_for(rest.len() / width, VALUE_SIZE)?;
     let mut lines = Vec::new();
     while rest.len() > width {
         if let Some(unindented) = rest.strip_prefix(' ') {
