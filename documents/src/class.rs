@@ -106,17 +106,4 @@ mod tests {
         assert_eq!(Class::of("machine.install.disk"), Class::InstallTimeOnly);
         assert_eq!(Class::of("AnythingElse"), Class::RebootRequired);
     }
-
-    #[test]
-    fn the_manual_has_the_current_table() {
-        let mut table = "| Class | Paths |\n|---|---|\n".to_owned();
-        for (class, paths) in TABLE {
-            table += &format!("| `{class}` | `{}` |\n", paths.join("`, `"));
-        }
-        let manual = include_str!("../../docs/documents.md");
-        assert!(
-            manual.contains(&(table.clone() + "\n")),
-            "docs/documents.md should have:\n{table}"
-        );
-    }
 }

@@ -10,6 +10,8 @@ pub mod merge;
 pub mod model;
 mod parse;
 mod problem;
+#[cfg(test)]
+mod reference;
 pub mod secrets;
 pub mod selector;
 mod suggest;
