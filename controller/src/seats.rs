@@ -6,6 +6,7 @@ use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::sync::oneshot;
 
 /// A connection has this long before a newer one may take its seat. Otherwise a crowd of honest
@@ -39,6 +40,12 @@ pub struct Seat<Owner: Hash + Eq + Clone> {
     owner: Owner,
     serial: u64,
     lost: oneshot::Receiver<()>,
+}
+
+/// Returns the limit on open files, raised as far as it goes. The usual soft limit is only 1024.
+pub fn raise_file_limit() -> nix::Result<u64> {
+    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    Ok(setrlimit(Resource::RLIMIT_NOFILE, hard, hard).map_or(soft, |()| hard))
 }
 
 /// Whom a connection counts against. One IPv6 machine can have a whole /64.
@@ -120,6 +127,7 @@ pub mod tests {
 
     /// From 127.0.0.`last`.
     pub async fn connect_from(last: u8, server: SocketAddr) -> TcpStream {
+        raise_file_limit().unwrap();
         let socket = TcpSocket::new_v4().unwrap();
         socket.bind(([127, 0, 0, last], 0).into()).unwrap();
         socket.connect(server).await.unwrap()

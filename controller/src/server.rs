@@ -10,7 +10,6 @@ use std::time::Duration;
 
 use belay_protocol::parse_listen;
 use clap::{Parser, Subcommand};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::{error, info, warn};
@@ -93,7 +92,6 @@ async fn run(
     }
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    raise_file_limit();
     let _lock = lock(&data_dir)?;
     let config = data_dir.join(operator_config::FILE_NAME);
     let store = open_store(&data_dir.join(store::FILE_NAME), &config)?;
@@ -117,16 +115,6 @@ async fn run(
         _ = interrupt.recv() => info!("stopping"),
     }
     Ok(())
-}
-
-/// Each host holds a connection, and the usual soft limit is 1024.
-fn raise_file_limit() {
-    let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE) else { return };
-    if soft < hard
-        && let Err(why) = setrlimit(Resource::RLIMIT_NOFILE, hard, hard)
-    {
-        warn!("cannot raise the limit of {soft} open files, which bounds the fleet's size: {why}");
-    }
 }
 
 fn lock(folder: &Path) -> Result<File> {

@@ -11,7 +11,6 @@ use belay_protocol::{KEEPALIVE, tls};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use hyper_util::service::TowerToHyperService;
-use nix::sys::resource::{Resource, getrlimit};
 use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
 use rustls::{RootCertStore, ServerConfig};
 use tokio::net::{TcpListener, TcpStream};
@@ -20,12 +19,12 @@ use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 use tonic::service::Routes;
 use tower::ServiceExt;
-use tracing::{debug, warn};
+use tracing::{debug, info, warn};
 
 use super::allowance::Allowance;
 use crate::error::{Error, Result};
 use crate::pki::{Authority, Claim};
-use crate::seats::{Seat, Seats, origin};
+use crate::seats::{Seat, Seats, origin, raise_file_limit};
 use crate::service::Service;
 
 /// A stranger is whoever has not yet shown a key that the database knows.
@@ -76,8 +75,9 @@ pub async fn serve(
     };
     let mut authority = service.authority();
     let mut acceptor = acceptor_for(&authority)?;
-    let (files, _) = getrlimit(Resource::RLIMIT_NOFILE).map_err(Error::internal)?;
+    let files = raise_file_limit().map_err(Error::internal)?;
     let for_hosts = files.saturating_sub(SPARE_FILES).max(files / 2);
+    info!("the limit of {files} open files leaves room for {for_hosts} connections of hosts");
     let hosts = Seats::new(for_hosts.try_into().unwrap_or(usize::MAX), CONNECTIONS_PER_HOST);
     let strangers = Seats::new(STRANGERS, STRANGERS_PER_ADDRESS);
     let door = Arc::new(Door { service, routes, patience, hosts });
