@@ -7,7 +7,7 @@ use crate::Problem;
 use crate::yaml::{Node, Scalar, Style, Value};
 
 /// What stands in the place of a secret.
-pub const REDACTED: &str = "*** redacted ***";
+const REDACTED: &str = "*** redacted ***";
 
 /// A secret shorter than this is masked only as a whole word, or a VLAN ID of 1 would blot out
 /// every number with a 1 in it.

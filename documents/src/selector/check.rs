@@ -1,17 +1,15 @@
 //! A type checker for selectors. The CEL crate has none, so without this a misspelt field would
 //! fail only on the host, and `disk.size != 'big'` would match every disk.
 
-use std::collections::BTreeMap;
-use std::fmt;
-
 use cel::common::ast::{CallExpr, ComprehensionExpr, EntryExpr, Expr, LiteralValue, SelectExpr};
-use cel::objects::Key;
 use cel::{IdedExpr, Value};
 
 use super::environment::Environment;
+use super::macs::respell_macs;
+use super::types::{Type, function, mismatch, operator};
 use super::{MAX_NESTING, too_deep};
 use crate::problem::excerpt;
-use crate::{Mac, suggest};
+use crate::suggest;
 
 const MAX_LOOPS: usize = 2;
 /// A step is one part of the expression, evaluated once. This bounds time, and memory too.
@@ -44,22 +42,6 @@ const FUNCTIONS: &[&str] = &[
     "filter",
     "map",
 ];
-
-#[derive(Clone, PartialEq)]
-enum Type {
-    Bool,
-    Int,
-    Uint,
-    Double,
-    String,
-    Bytes,
-    Null,
-    List(Box<Type>),
-    Map(Box<Type>, Box<Type>),
-    Object(&'static str, BTreeMap<String, Type>),
-    /// Known only when evaluated.
-    Dyn,
-}
 
 /// Checks `expression`, respells its MAC literals as `mac()` prints them, and gives its depth.
 pub(super) fn check(expression: &mut IdedExpr, environment: Environment) -> Result<usize, String> {
@@ -237,96 +219,6 @@ impl Checker {
     }
 }
 
-fn operator(name: &str, operands: &[Type]) -> Option<Type> {
-    use Type::*;
-    let arithmetic = |one: &Type, other| {
-        one.unify(other).filter(|both| matches!(both, Int | Uint | Double | Dyn))
-    };
-    match (name, operands) {
-        ("_&&_" | "_||_", [Bool | Dyn, Bool | Dyn]) => Some(Bool),
-        ("!_" | "@not_strictly_false", [Bool | Dyn]) => Some(Bool),
-        ("_?_:_", [Bool | Dyn, one, other]) => one.unify(other),
-        ("_==_" | "_!=_", [one, other]) => one.unify(other).map(|_| Bool),
-        ("_<_" | "_<=_" | "_>_" | "_>=_", [one, other]) => match one.unify(other)? {
-            List(_) | Map(..) | Object(..) | Null => None,
-            _ => Some(Bool),
-        },
-        ("_+_", [one @ (String | Bytes | List(_)), other]) => one.unify(other),
-        ("_+_" | "_-_" | "_*_" | "_/_" | "_%_", [one, other]) => arithmetic(one, other),
-        ("-_", [number @ (Int | Double | Dyn)]) => Some(number.clone()),
-        ("@in", [one, List(item) | Map(item, _)]) => one.unify(item).map(|_| Bool),
-        ("@in", [_, Dyn]) => Some(Bool),
-        ("_[_]", [List(item), Int | Dyn]) => Some(*item.clone()),
-        ("_[_]", [Map(key, value), index]) => index.unify(key).map(|_| *value.clone()),
-        ("_[_]", [Dyn, _]) => Some(Dyn),
-        _ => None,
-    }
-}
-
-fn function(name: &str, is_method: bool, operands: &[Type]) -> Option<Type> {
-    use Type::*;
-    match (name, is_method, operands) {
-        ("size", _, [String | Bytes | List(_) | Map(..) | Dyn]) => Some(Int),
-        ("glob", false, [String | Dyn, String | Dyn])
-        | ("contains" | "startsWith" | "endsWith", true, [String | Dyn, String | Dyn])
-        | ("matches", _, [String | Dyn, String | Dyn])
-        | ("bool", false, [Bool | String | Dyn]) => Some(Bool),
-        ("mac", false, [Bytes | Dyn])
-        | ("string", false, [Bool | Int | Uint | Double | String | Bytes | Dyn]) => Some(String),
-        ("int", false, [Int | Uint | Double | String | Dyn]) => Some(Int),
-        ("uint", false, [Int | Uint | Double | String | Dyn]) => Some(Uint),
-        ("double", false, [Int | Uint | Double | String | Dyn]) => Some(Double),
-        ("bytes", false, [String | Bytes | Dyn]) => Some(Bytes),
-        ("dyn", false, [_]) => Some(Dyn),
-        _ => None,
-    }
-}
-
-fn mismatch(name: &str, operands: &[Type]) -> String {
-    let has = |wanted: Type| operands.contains(&wanted);
-    let fix = if has(Type::Uint) && (has(Type::Int) || has(Type::Double) || has(Type::String)) {
-        "; write an unsigned whole number with a `u`, like `100u * GiB`"
-    } else if has(Type::Bytes) && has(Type::String) {
-        "; wrap the address in `mac(...)`"
-    } else {
-        ""
-    };
-    let types: Vec<String> = operands.iter().map(Type::to_string).collect();
-    let types = if types.is_empty() { "nothing".into() } else { types.join(" and ") };
-    format!("`{}` cannot be applied to {types}{fix}", name.replace(['_', '@'], ""))
-}
-
-/// `mac()` prints lower case with colons, so any other spelling beside it could never match.
-fn respell_macs(name: &str, operands: &mut [&mut IdedExpr]) -> Result<(), String> {
-    let is_mac =
-        |operand: &IdedExpr| matches!(&operand.expr, Expr::Call(call) if call.func_name == "mac");
-    let whole = match name {
-        _ if !operands.iter().any(|operand| is_mac(operand)) => return Ok(()),
-        "_==_" | "_!=_" | "@in" => true,
-        "glob" | "contains" | "startsWith" | "endsWith" => false,
-        _ => return Ok(()),
-    };
-    operands.iter_mut().try_for_each(|operand| respell_mac(operand, whole))
-}
-
-fn respell_mac(operand: &mut IdedExpr, whole: bool) -> Result<(), String> {
-    match &mut operand.expr {
-        Expr::List(list) => {
-            list.elements.iter_mut().try_for_each(|item| respell_mac(item, whole))?
-        }
-        Expr::Literal(LiteralValue::String(text)) if !text.is_empty() => {
-            let respelt = match text.parse::<Mac>() {
-                Ok(mac) => mac.to_string(),
-                Err(error) if whole => return Err(error.to_string()),
-                Err(_) => text.to_lowercase().replace('-', ":"),
-            };
-            *text = respelt.into();
-        }
-        _ => {}
-    }
-    Ok(())
-}
-
 fn check_pattern(call: &CallExpr) -> Result<(), String> {
     let Some(Expr::Literal(LiteralValue::String(pattern))) = call.args.last().map(|it| &it.expr)
     else {
@@ -339,69 +231,5 @@ fn check_pattern(call: &CallExpr) -> Result<(), String> {
             most >> 10
         )),
         Err(_) => Err("`matches` needs a valid regular expression; for `*` patterns use `glob(pattern, text)`".into()),
-    }
-}
-
-impl Type {
-    fn of(variable: &'static str, value: &Value) -> Self {
-        match value {
-            Value::Bool(_) => Self::Bool,
-            Value::Int(_) => Self::Int,
-            Value::UInt(_) => Self::Uint,
-            Value::String(_) => Self::String,
-            Value::Bytes(_) => Self::Bytes,
-            // Every list among the facts is of strings.
-            Value::List(_) => Self::List(Self::String.into()),
-            Value::Map(object) => {
-                let fields = object.map.iter().filter_map(|(key, value)| match key {
-                    Key::String(name) => Some((name.to_string(), Self::of(variable, value))),
-                    _ => None,
-                });
-                Self::Object(variable, fields.collect())
-            }
-            _ => Self::Dyn,
-        }
-    }
-
-    fn of_literal(literal: &LiteralValue) -> Self {
-        match literal {
-            LiteralValue::Boolean(_) => Self::Bool,
-            LiteralValue::Bytes(_) => Self::Bytes,
-            LiteralValue::Double(_) => Self::Double,
-            LiteralValue::Int(_) => Self::Int,
-            LiteralValue::Null => Self::Null,
-            LiteralValue::String(_) => Self::String,
-            LiteralValue::UInt(_) => Self::Uint,
-        }
-    }
-
-    /// The type that both can have.
-    fn unify(&self, other: &Self) -> Option<Self> {
-        match (self, other) {
-            (Self::Dyn, known) | (known, Self::Dyn) => Some(known.clone()),
-            (Self::List(one), Self::List(other)) => Some(Self::List(one.unify(other)?.into())),
-            (Self::Map(key, value), Self::Map(other_key, other_value)) => {
-                Some(Self::Map(key.unify(other_key)?.into(), value.unify(other_value)?.into()))
-            }
-            _ => (self == other).then(|| self.clone()),
-        }
-    }
-}
-
-impl fmt::Display for Type {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(match self {
-            Self::Bool => "bool",
-            Self::Int => "int",
-            Self::Uint => "uint",
-            Self::Double => "double",
-            Self::String => "string",
-            Self::Bytes => "bytes",
-            Self::Null => "null",
-            Self::List(item) => return write!(out, "list({item})"),
-            Self::Map(..) => "map",
-            Self::Object(name, _) => name,
-            Self::Dyn => "dyn",
-        })
     }
 }

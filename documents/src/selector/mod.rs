@@ -4,8 +4,10 @@
 
 mod check;
 mod environment;
+mod macs;
 #[cfg(test)]
 mod tests;
+mod types;
 
 use std::fmt;
 use std::str::FromStr;
