@@ -4,7 +4,13 @@ use super::{Header, Indexes, Route, RouteKind, add, decode};
 use crate::kernel::fuzz::sent;
 
 pub fn check(message: &[u8], indexes: &Indexes) {
-    for route in read(message, indexes).iter().filter(|route| route.key.kind != RouteKind::Other) {
+    // Only a multipath blackhole would have a link, and the kernel has no such route.
+    let can_be_put_back = |route: &&Route| match route.key.kind {
+        RouteKind::Unicast => true,
+        RouteKind::Blackhole => route.key.link.is_none(),
+        RouteKind::Other => false,
+    };
+    for route in read(message, indexes).iter().filter(can_be_put_back) {
         let again = add(route, indexes).map(|request| read(&sent(&request), indexes));
         let again = again.unwrap_or_default();
         assert_eq!(again.first().map(essence), Some(essence(route)));
