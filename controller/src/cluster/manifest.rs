@@ -138,7 +138,7 @@ impl Manifest {
         let known = || own_keys.split(' ').chain(SHARED_KEYS.split(' '));
         for entry in map.as_map().unwrap_or_default() {
             let key = &entry.key.text;
-            if !known().any(|known| known == key) && self.warnings.len() < MAX_WARNINGS {
+            if self.warnings.len() < MAX_WARNINGS && !known().any(|known| known == key) {
                 let fix = nearest(key, known()).map(|similar| format!("did you mean `{similar}`?"));
                 let warning = Problem::new(&entry.position, key, "this key is unknown and ignored");
                 self.warnings.push(Problem { fix, ..warning });

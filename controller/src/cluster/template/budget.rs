@@ -28,7 +28,7 @@ impl Work {
     pub fn handle(&self, value: &Value) -> Result<usize, String> {
         let size = value.size()?;
         self.spend(match value {
-            Value::Text(_) => size * 8,
+            Value::Text(_) => size * 16,
             Value::Dict(_) => size / 2,
             _ => size / 4,
         })?;
@@ -53,7 +53,7 @@ impl Held {
         }
         // Letting go of a list frees its items for the next round.
         while self.size > MAX_HELD / 2 && self.forget_unused() {
-            work.spend(32 * self.values.len())?;
+            work.spend(256 * self.values.len())?;
         }
         if self.size > MAX_HELD {
             return Err(format!(

@@ -7,6 +7,8 @@ use super::super::budget::{STEP, Work};
 use super::super::value::{Dict, Value};
 use super::{Result, Version};
 
+const MAX_SHORT_TEXT: usize = 1024;
+
 pub struct Args<'a> {
     pub name: &'a str,
     values: &'a [Value],
@@ -57,6 +59,18 @@ impl<'a> Args<'a> {
             Some(Value::Text(text)) => Ok(text),
             _ => self.wrong(index, "a string"),
         }
+    }
+
+    /// A date, a layout or a version, which is slow to read for its length.
+    pub(super) fn short_text(&self, index: usize) -> Result<&'a str> {
+        let text = self.text(index)?;
+        if text.len() > MAX_SHORT_TEXT {
+            return Err(format!(
+                "argument {} passes the limit of {MAX_SHORT_TEXT} bytes",
+                index + 1
+            ));
+        }
+        self.spend(text.len(), STEP / 2).map(|()| text)
     }
 
     pub(super) fn int(&self, index: usize) -> Result<i64> {

@@ -10,17 +10,19 @@ const DAY: &str = "2006-01-02";
 
 pub const FUNCTIONS: &[Function] = &[
     ("now", 0..=0, |a| ok(a.now())),
-    ("date", 2..=2, |a| format_in(a.text(0)?, moment(a, 1)?, "Local")),
-    ("dateInZone date_in_zone", 3..=3, |a| format_in(a.text(0)?, moment(a, 1)?, a.text(2)?)),
+    ("date", 2..=2, |a| format_in(a.short_text(0)?, moment(a, 1)?, "Local")),
+    ("dateInZone date_in_zone", 3..=3, |a| {
+        format_in(a.short_text(0)?, moment(a, 1)?, a.short_text(2)?)
+    }),
     ("htmlDate", 1..=1, |a| format_in(DAY, moment(a, 0)?, "Local")),
-    ("htmlDateInZone", 2..=2, |a| format_in(DAY, moment(a, 0)?, a.text(1)?)),
+    ("htmlDateInZone", 2..=2, |a| format_in(DAY, moment(a, 0)?, a.short_text(1)?)),
     ("unixEpoch", 1..=1, |a| ok(a.time(0)?.timestamp().as_second().to_string())),
     ("toDate mustToDate", 2..=2, |a| {
         let zero = civil::date(1, 1, 1).to_zoned_datetime(TimeZone::UTC).map_err(describe)?;
-        ok(a.unless_must(parse(a.text(0)?, a.text(1)?), zero)?)
+        ok(a.unless_must(parse(a.short_text(0)?, a.short_text(1)?), zero)?)
     }),
     ("dateModify date_modify mustDateModify must_date_modify", 2..=2, |a| {
-        let change = a.unless_must(parse_duration(a.text(0)?), SignedDuration::ZERO)?;
+        let change = a.unless_must(parse_duration(a.short_text(0)?), SignedDuration::ZERO)?;
         ok(a.time(1)?.checked_add(change).map_err(describe)?)
     }),
     ("ago", 1..=1, |a| {
@@ -33,7 +35,7 @@ pub const FUNCTIONS: &[Function] = &[
 
 pub fn method(time: &ZonedDateTime, a: &Args) -> Result<Option<Value>> {
     Ok(Some(match a.name {
-        "Format" => format(a.text(0)?, time)?.into(),
+        "Format" => format(a.short_text(0)?, time)?.into(),
         "UTC" => time.with_time_zone(TimeZone::UTC).into(),
         "Unix" => time.timestamp().as_second().into(),
         "Month" => format("January", time)?.into(),

@@ -33,7 +33,7 @@ pub const FUNCTIONS: &[Function] = &[
     ("dig", 3..=ANY, dig),
     ("merge mustMerge", 1..=ANY, |a| merge_all(a, false)),
     ("mergeOverwrite mustMergeOverwrite", 1..=ANY, |a| merge_all(a, true)),
-    ("deepCopy mustDeepCopy", 1..=1, |a| ok(deep_copy(&a[0]))),
+    ("deepCopy mustDeepCopy", 1..=1, |a| a.spend(2, a[0].size()?).map(|()| deep_copy(&a[0]))),
 ];
 
 fn filter(a: &Args, keep_named: bool) -> Result {
@@ -59,6 +59,7 @@ fn dig(a: &Args) -> Result {
 
 fn merge_all(a: &Args, overwrite: bool) -> Result {
     let target = a.dict(0)?;
+    a[1..].iter().try_for_each(|source| a.spend(4, source.size()?))?;
     // Copies, so that a source which is part of the target cannot change under the walk.
     let sources: Vec<_> =
         a.each(1, Args::dict)?.into_iter().map(|d| deep_copy(&d.into())).collect();

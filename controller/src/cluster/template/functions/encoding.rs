@@ -35,7 +35,7 @@ pub const FUNCTIONS: &[Function] = &[
 fn parseable<'a>(a: &Args<'a>) -> Result<&'a str> {
     let text = a.text(0)?;
     room_for(text.matches([',', ':', '-', '[', '{', '?']).count(), 4 * VALUE_SIZE)?;
-    a.spend(text.len(), 128).map(|()| text)
+    a.spend(text.len(), 256).map(|()| text)
 }
 
 fn from_yaml(a: &Args) -> Result {

@@ -1,6 +1,11 @@
 //! Defaults, flow control, reflection and the environment.
 
-use super::{ANY, Args, Function, Result, Value, describe, ok};
+use std::sync::LazyLock;
+
+use regex::{Captures, Regex};
+
+use super::super::value::room_for;
+use super::{ANY, Args, Function, Result, STEP, Value, describe, ok};
 
 pub const FUNCTIONS: &[Function] = &[
     ("default", 1..=ANY, |a| ok(a.get(1).filter(|given| given.is_true()).unwrap_or(&a[0]))),
@@ -33,7 +38,13 @@ fn variable(name: &str) -> String {
 }
 
 fn expand(a: &Args) -> Result {
-    let reference = regex::Regex::new(r"\$(?:\{([^}]*)\}|([-*#$@!?0-9]|[A-Za-z0-9_]+))");
-    let value = |found: &regex::Captures| variable(found.extract::<1>().1[0]);
-    ok(&*reference.map_err(describe)?.replace_all(a.text(0)?, value))
+    static REFERENCE: LazyLock<Result<Regex>> = LazyLock::new(|| {
+        Regex::new(r"\$(?:\{([^}]*)\}|([-*#$@!?0-9]|[A-Za-z0-9_]+))").map_err(describe)
+    });
+    let (text, longest) = (a.text(0)?, std::env::vars_os().map(|(_, value)| value.len()).max());
+    let references = text.matches('$').count();
+    a.spend(16 + references, STEP + text.len())?;
+    room_for(references, longest.unwrap_or(0))?;
+    let value = |found: &Captures| variable(found.extract::<1>().1[0]);
+    ok(&*REFERENCE.as_ref()?.replace_all(text, value))
 }

@@ -95,5 +95,6 @@ fn sequence(a: &Args) -> Result {
     };
     let direction = if last < first { -1 } else { 1 };
     let numbers = steps(first, last.saturating_add(direction), step.unwrap_or(direction))?;
+    a.spend(numbers.len(), 256)?;
     ok(numbers.iter().map(i64::to_string).collect::<Vec<_>>().join(" "))
 }

@@ -17,7 +17,7 @@ pub const FUNCTIONS: &[Function] = &[
     }),
     ("regexFindAll mustRegexFindAll", 3..=3, |a| {
         let regex = compile(a)?;
-        room_for(regex.find_iter(a.text(1)?).take(limit(a)?).count(), VALUE_SIZE)?;
+        room_for(count(a, &regex, limit(a)?)?, VALUE_SIZE)?;
         ok(Value::list(regex.find_iter(a.text(1)?).take(limit(a)?).map(|found| found.as_str())))
     }),
     ("regexReplaceAll mustRegexReplaceAll", 3..=3, |a| replace(a, true)),
@@ -80,6 +80,16 @@ fn flatten_classes(pattern: &str) -> Result<String> {
     Ok(class.replace_all(pattern, flatten).into())
 }
 
+/// Counts the matches, and pays for finding them. With a repetition in the pattern, the search for
+/// each one can read the whole rest of the text.
+fn count(a: &Args, regex: &Regex, most: usize) -> Result<usize> {
+    let (text, looks_ahead) = (a.text(1)?, a.text(0)?.contains(['*', '+', '{']));
+    regex.find_iter(text).take(most).try_fold(0, |count, found| {
+        let ahead = if looks_ahead { text.len() - found.start() } else { 0 };
+        a.spend(4, 64 + ahead).map(|()| count + 1)
+    })
+}
+
 /// The last argument: how many results at most, or all if it is negative.
 fn limit(a: &Args) -> Result<usize> {
     Ok(a.int(2)?.try_into().unwrap_or(ANY))
@@ -87,7 +97,7 @@ fn limit(a: &Args) -> Result<usize> {
 
 fn replace(a: &Args, expand: bool) -> Result {
     let (regex, text, replacement) = (compile(a)?, a.text(1)?, a.text(2)?);
-    room_for(regex.find_iter(text).count(), replacement.len())?;
+    room_for(count(a, &regex, ANY)?, replacement.len())?;
     if !expand {
         return ok(&*regex.replace_all(text, regex::NoExpand(replacement)));
     }
@@ -97,7 +107,7 @@ fn replace(a: &Args, expand: bool) -> Result {
 
 fn split(a: &Args) -> Result {
     let (regex, text, most) = (compile(a)?, a.text(1)?, limit(a)?);
-    room_for(regex.find_iter(text).take(most).count(), VALUE_SIZE)?;
+    room_for(count(a, &regex, most)?, VALUE_SIZE)?;
     // An empty match at either end separates nothing.
     let inner = |gap: &regex::Match| gap.end() > 0 && gap.start() < text.len();
     let (mut parts, mut start) = (Vec::new(), 0);

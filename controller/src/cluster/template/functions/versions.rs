@@ -6,8 +6,10 @@ use std::fmt;
 use super::{Args, Function, Result, Value, ok};
 
 pub const FUNCTIONS: &[Function] = &[
-    ("semver", 1..=1, |a| ok(Version::exact(a.text(0)?)?)),
-    ("semverCompare", 2..=2, |a| ok(satisfies(&Version::exact(a.text(1)?)?, a.text(0)?)?)),
+    ("semver", 1..=1, |a| ok(Version::exact(a.short_text(0)?)?)),
+    ("semverCompare", 2..=2, |a| {
+        ok(satisfies(&Version::exact(a.short_text(1)?)?, a.short_text(0)?)?)
+    }),
 ];
 
 #[derive(PartialEq)]
