@@ -82,14 +82,14 @@ impl Engine {
             self.staged_config().into_iter().flat_map(|staged| staged.network(&facts).links),
         );
         let find = |declaration: &'a Declaration| {
-            let (label, name) = (&declaration.label, &declaration.interface);
+            let Declaration { position, label, interface: name, .. } = declaration;
             match host.link_named(name) {
                 _ if managed.contains_key(name) => Err(Failure::Input(format!(
-                    "network.{label}.interface: the stored revision manages {name}; change it there, or remove it from there first"
+                    "{position}: network.{label}.interface: the stored revision manages {name}; change it there, or remove it from there first"
                 ))),
                 Some(link) => Ok((declaration, link)),
                 None => Err(Failure::of(format!(
-                    "network.{label}.interface: there is no link {name}; {}",
+                    "{position}: network.{label}.interface: there is no link {name}; {}",
                     links_here(host)
                 ))),
             }
