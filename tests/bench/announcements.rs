@@ -21,7 +21,7 @@ impl Announcements {
             host.inside(|| socket(family, SockType::Raw, SockFlag::SOCK_CLOEXEC, protocol));
         let socket = socket.unwrap();
         setsockopt(&socket, sockopt::RcvBufForce, &(512 << 20)).unwrap();
-        setsockopt(&socket, sockopt::ReceiveTimeout, &TimeVal::new(120, 0)).unwrap();
+        setsockopt(&socket, sockopt::ReceiveTimeout, &TimeVal::new(20, 0)).unwrap();
         let groups = (libc::RTMGRP_IPV4_IFADDR | libc::RTMGRP_IPV4_ROUTE).cast_unsigned();
         bind(socket.as_raw_fd(), &NetlinkAddr::new(0, groups)).unwrap();
         Self(socket)

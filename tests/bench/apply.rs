@@ -52,7 +52,7 @@ impl Program {
         match self {
             IpBatch => host.command("ip -batch").arg(host.file("work", work.ip_batch())),
             Nmstate => host
-                .command("nmstatectl apply --kernel --quiet")
+                .command("nmstatectl -q apply --kernel")
                 .arg(host.file("work.yaml", work.nmstate())),
             Belay => {
                 host.belay("apply --no-conflict-check").arg(host.file("work.yaml", work.belay()))
@@ -80,6 +80,8 @@ impl Site {
     pub fn new(foreign: u32) -> Self {
         let (host, peer) = (Host::new("host"), Host::new("peer"));
         cable((&host, "eth0"), (&peer, "eth0"));
+        // As the package leaves it.
+        host.sh("mkdir -p root/var/lib/belay root/run/belay");
         host.command("ip -batch -").stdin(foreign_routes(foreign)).ok();
         Self { host, _peer: peer }
     }

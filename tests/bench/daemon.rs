@@ -21,16 +21,19 @@ pub fn memory() {
         let announcements = Announcements::of(&site.host);
         let networkd = Program::Networkd.prepare(&site.host, SMALL).spawn();
         announcements.wait_for_routes(SMALL.routes);
-        status(networkd.id(), "VmRSS")
+        resident(&networkd)
     });
     let belay = [(); 5].map(|()| {
         let (_controller, _host, agent) = enrolled();
-        (status(agent.process.id(), "VmRSS"), status(agent.process.id(), "RssAnon"))
+        resident(&agent.process)
     });
-    let (networkd, (belay, own)) = (percentile(&networkd, 50), percentile(&belay, 50));
-    println!("networkd: {networkd} KiB resident");
+    let [networkd, belay] =
+        [("networkd", networkd), ("Belay, connected", belay)].map(|(name, runs)| {
+            let (all, anonymous) = percentile(&runs, 50);
+            println!("{name}: {all} KiB resident, of which {anonymous} KiB are not mapped files");
+            all
+        });
     println!("nmstate: {} KiB at its peak", peak_kibibytes(Program::Nmstate, &Site::new(0)));
-    println!("Belay, connected: {belay} KiB resident, of which {own} KiB are not mapped files");
     target("Belay / networkd", f64::from(belay) / f64::from(networkd), 1.0);
 }
 
@@ -117,6 +120,10 @@ fn enrolled() -> (Controller, Host, Agent) {
     assert_eq!(host.addresses("eth0").len(), SMALL.addresses as usize);
     eventually("it is connected", || host.status()["controller"]["connected"] == true);
     (controller, host, agent)
+}
+
+fn resident(process: &Process) -> (u32, u32) {
+    (status(process.id(), "VmRSS"), status(process.id(), "RssAnon"))
 }
 
 /// How often any of its threads has gone back to sleep.
