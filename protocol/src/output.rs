@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use anstream::{AutoStream, ColorChoice};
 use serde::Serialize;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -29,7 +30,11 @@ pub fn try_print(
     table: impl FnOnce() -> String,
 ) -> io::Result<()> {
     let written = match format {
-        Format::Table => write(anstream::stdout(), table()),
+        // Stripped on the way, it would be written a line at a time.
+        Format::Table if AutoStream::choice(&io::stdout()) == ColorChoice::Never => {
+            write(io::stdout(), anstream::adapter::strip_str(&table()).to_string())
+        }
+        Format::Table => write(io::stdout(), table()),
         Format::Json => write(io::stdout(), serde_json::to_string_pretty(value)?),
         Format::Yaml => {
             write(io::stdout(), serde_yaml::to_string(value).map_err(io::Error::other)?)

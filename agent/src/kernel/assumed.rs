@@ -90,7 +90,7 @@ impl AssumedNics {
         }
         if self.may_write
             && self.memory.links != stored.links
-            && let Err(error) = file::save(&self.path, &self.memory)
+            && let Err(error) = file::save_for_this_boot(&self.path, &self.memory)
         {
             tracing::debug!("the first MACs of assumed NICs are not shared: {error}");
         }

@@ -21,6 +21,8 @@ use crate::network::{LinkId, Route, RouteKey, RouteKind, protocol};
 
 pub const HEADER: usize = 12;
 const HOP_HEADER: usize = 8;
+/// Walking this many routes takes less time than starting threads.
+const FEW: usize = 500;
 const RTA_NH_ID: u16 = 30;
 const RTAX_MTU: u16 = 2;
 const RTNH_F_ONLINK: u8 = 4;
@@ -95,13 +97,21 @@ impl Kernel {
         dump(&mut self.netlink, &self.indexes, family, protocol, link, keep)
     }
 
-    /// The kernel filters by one protocol at a time, and walks its whole table for each. So the walks run side by side.
+    /// The kernel filters by one protocol at a time, and walks its whole table for each. So on a large table the walks
+    /// run side by side.
     pub fn routes_by(
         &mut self,
         family: Family,
         protocols: &[u8],
-        keep: impl FnMut(&Route) -> bool + Send,
+        mut keep: impl FnMut(&Route) -> bool + Send,
     ) -> Result<Vec<Route>, KernelError> {
+        let all = Header { family: wire::family_number(family), ..Header::default() };
+        if !Netlink::open(NETLINK_ROUTE)?
+            .dumps_more_than(FEW, &all.request(libc::RTM_GETROUTE, 0))?
+        {
+            let walk = |&protocol| self.routes_of(family, Some(protocol), None, &mut keep);
+            return Ok(protocols.iter().map(walk).collect::<Result<Vec<_>, _>>()?.concat());
+        }
         let (indexes, keep) = (&self.indexes, &Mutex::new(keep));
         let walk = |protocol| {
             let keep = |route: &Route| keep.lock().is_ok_and(|mut keep| keep(route));

@@ -47,6 +47,19 @@ impl Netlink {
         })
     }
 
+    /// Whether a dump has more than `count` items. It is not read to its end, which uses the socket up.
+    pub fn dumps_more_than(mut self, count: usize, request: &Request) -> Result<bool, KernelError> {
+        let mut seen = 0;
+        self.exchange(&[request], libc::NLM_F_DUMP, |_, reply| {
+            seen += 1;
+            match reply.verdict() {
+                Some(_) => ControlFlow::Break(false),
+                None if seen > count => ControlFlow::Break(true),
+                None => ControlFlow::Continue(()),
+            }
+        })
+    }
+
     /// The one reply to a request for one thing.
     pub fn get(&mut self, request: &Request) -> Result<Vec<u8>, KernelError> {
         self.exchange(&[request], 0, |_, reply| {

@@ -48,7 +48,7 @@ pub struct Forecast<'a> {
     /// What side effects destroy that nobody else would put back.
     pub lost_addresses: Vec<Address>,
     pub lost_routes: Vec<Route>,
-    touched: BTreeSet<Object>,
+    journalled: BTreeSet<Object>,
     side_effects: Vec<String>,
 }
 
@@ -70,7 +70,7 @@ impl<'a> Forecast<'a> {
             flushes: BTreeSet::new(),
             lost_addresses: Vec::new(),
             lost_routes: Vec::new(),
-            touched: BTreeSet::new(),
+            journalled: BTreeSet::new(),
             side_effects: Vec::new(),
         }
     }
@@ -135,7 +135,7 @@ impl<'a> Forecast<'a> {
 
     /// Notes a route's prior value, unless an earlier step has touched its key.
     pub fn journal_route(&mut self, route: &Route) {
-        if self.touched.insert(Object::Route(route.key.clone())) {
+        if self.touch(Object::Route(route.key.clone())) {
             self.undo.restore.routes.push(route.clone());
         }
     }
@@ -148,7 +148,7 @@ impl<'a> Forecast<'a> {
     }
 
     fn journal_address(&mut self, address: &Address) {
-        if self.touched.insert(Object::Address(address.key.clone())) {
+        if self.touch(Object::Address(address.key.clone())) {
             self.undo.restore.addresses.push(address.clone());
         }
     }
@@ -167,8 +167,12 @@ impl<'a> Forecast<'a> {
         self.links.get_mut(id)
     }
 
+    /// Whether this is the first step to touch it.
+    fn touch(&mut self, object: Object) -> bool {
+        !self.undo.added.has(&object) && self.journalled.insert(object)
+    }
+
     fn add(&mut self, object: Object, tag: u8) {
-        self.touched.insert(object.clone());
         self.undo.added.objects.insert(object, tag);
     }
 

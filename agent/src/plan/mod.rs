@@ -231,6 +231,7 @@ impl Planner<'_> {
     }
 
     fn finish(mut self) -> Plan {
+        let mut objects = Vec::new();
         for object in std::mem::take(&mut self.wanted) {
             let Some(tag) = self.final_tag(&object) else { continue };
             if !self.owned.has(&object)
@@ -240,12 +241,14 @@ impl Planner<'_> {
                 self.plan.adopted.push(object.clone());
             }
             if let Object::Route(key) = &object
+                && key.destination.addr().is_ipv6()
                 && let Some(route) = self.kernel.routes.get(key).and_then(|same| same.last())
             {
                 self.plan.owned.remember(route);
             }
-            self.plan.owned.objects.insert(object, tag);
+            objects.push((object, tag));
         }
+        self.plan.owned.objects.append(&mut objects.into_iter().collect());
         if self.plan.postponed {
             let wanted = std::mem::replace(&mut self.plan.owned, self.owned.clone());
             self.plan.owned.absorb(&wanted);

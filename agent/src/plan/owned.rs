@@ -93,7 +93,7 @@ impl Owned {
 
     /// Adds what `other` holds. The oldest displaced value is the one to return to.
     pub fn absorb(&mut self, other: &Self) {
-        self.objects.extend(other.objects.iter().map(|(object, &tag)| (object.clone(), tag)));
+        self.objects.append(&mut other.objects.clone());
         self.attributes.retain(|key, _| !other.has(&Object::Route(key.clone())));
         self.attributes.extend(other.attributes.clone());
         for (setting, value) in &other.displaced {

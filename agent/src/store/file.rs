@@ -83,27 +83,40 @@ pub fn load<T: Stored>(path: &Path) -> Result<Option<T>, StoreError> {
 /// Returns once the value would survive a power cut. On failure the old file is whole.
 pub fn save<T: Stored>(path: &Path, value: &T) -> Result<(), StoreError> {
     let write = || {
-        let body = serde_json::to_vec(value)?;
-        let header = serde_json::to_vec(&Header { format: T::FORMAT, sha256: sha256(&body) })?;
-        if let Some(folder) = path.parent() {
-            create_private_dir(folder)?;
-        }
-        replace(path, |file| file.write_all(&[&header[..], b"\n", &body, b"\n"].concat()))
+        let content = encode(value)?;
+        path.parent().map_or(Ok(()), create_private_dir)?;
+        replace(path, |file| file.write_all(&content))
     };
     write().map_err(|source| StoreError::Write { path: path.into(), source })
 }
 
+/// For what means nothing after a reboot, and so need not wait for the disk.
+pub fn save_for_this_boot<T: Stored>(path: &Path, value: &T) -> io::Result<()> {
+    path.parent().map_or(Ok(()), fs::create_dir_all)?;
+    let content = encode(value)?;
+    swap_in(path, |file| file.write_all(&content))
+}
+
+fn encode<T: Stored>(value: &T) -> io::Result<Vec<u8>> {
+    let body = serde_json::to_vec(value)?;
+    let header = serde_json::to_vec(&Header { format: T::FORMAT, sha256: sha256(&body) })?;
+    Ok([&header[..], b"\n", &body, b"\n"].concat())
+}
+
 /// Replaces `path` with a file that `fill` has written. The file starts with mode 0600.
 pub fn replace(path: &Path, fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
+    swap_in(path, |file| fill(file).and_then(|()| file.sync_all()))?;
+    sync_parent(path)
+}
+
+fn swap_in(path: &Path, fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
     let draft = path.with_added_extension("belay-new");
     let write = || {
         // A draft left by a crash may have been given a wider mode already.
         let _ = fs::remove_file(&draft);
         let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft)?;
         fill(&mut file)?;
-        file.sync_all()?;
-        fs::rename(&draft, path)?;
-        sync_parent(path)
+        fs::rename(&draft, path)
     };
     write().inspect_err(|_| drop(fs::remove_file(&draft)))
 }
