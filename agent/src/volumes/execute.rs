@@ -175,7 +175,7 @@ impl Work<'_> {
             {
                 return Err(io::Error::other(format!(
                     "the free space at byte {} holds this volume's filesystem; restore its \
-                     partition, or erase its signature with wipefs --offset",
+                     partition, or make one there and erase it with `wipefs --all`",
                     target.extent.start
                 )));
             }

@@ -54,6 +54,9 @@ impl From<&Signature> for Leftover {
 pub struct Home {
     /// `wwid:…` or `serial:…`.
     pub disk: String,
+    /// The partition's, or on a whole disk the filesystem's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub uuid: Option<String>,
     /// A new selector lets the volume move.
     pub selector: String,
 }
@@ -91,7 +94,7 @@ mod tests {
             "tables": [{"diskGuid": [1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1], "backupLba": 9, "entriesCrc32": 7, "previousCrc32": 6}],
             "unformatted": {"a": null, "b": {"kind": "xfs", "uuid": "c"}},
             "ungrown": ["d"],
-            "homes": {"u-data": {"disk": "serial:S", "selector": "true"}}
+            "homes": {"u-data": {"disk": "serial:S", "uuid": "e", "selector": "true"}}
         }"#;
         let record: Record = serde_json::from_str(stored).unwrap();
         let stored: serde_json::Value = serde_json::from_str(stored).unwrap();

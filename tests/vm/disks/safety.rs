@@ -115,7 +115,7 @@ fn a_volume_that_lost_its_partition_entry_is_not_made_again_over_its_data() {
         let before = fs::read(&disk).unwrap();
 
         let report = host.belay("apply - -o json").stdin(&documents).json();
-        assert!(report["warnings"].to_string().contains("no longer shows it"), "{report}");
+        assert!(report["warnings"].to_string().contains("no longer shows volume data"), "{report}");
         let reinstalled = Host::new("reinstalled");
         let output = reinstalled.belay("apply -").stdin(&documents).run().exited(1);
         assert!(output.stderr.contains("holds this volume's filesystem"), "{output}");

@@ -36,7 +36,7 @@ impl Place<'_> {
         self.partition.map_or(&self.disk.holders, |it| &it.holders)
     }
 
-    fn target(&self) -> Target {
+    pub fn target(&self) -> Target {
         let filesystem = self.signature().map(|it| it.kind.clone());
         let whole = Target { filesystem, ..Target::new(self.disk) };
         match self.partition {
@@ -85,7 +85,8 @@ pub fn finish(
     if let Some(why) = &place.disk.unread {
         return Err(Obstacle::Waiting(format!("cannot read {}: {why}", place.device().display())));
     }
-    let mut target = Target { home: home(volume, selector, place.disk), ..place.target() };
+    let mut target = place.target();
+    target.home = home::on(place.disk, volume, selector, target.uuid.clone());
     let (mut steps, mut notes, mut mount_point) = (Vec::new(), Vec::new(), None);
     match growth(volume, place) {
         Ok(Some(end)) => {

@@ -2,6 +2,7 @@
 
 mod facts;
 mod found;
+mod home;
 mod place;
 #[cfg(test)]
 mod tests;
@@ -87,6 +88,7 @@ pub fn plan<'a>(
     let mut volumes: Vec<_> = volumes.iter().collect();
     volumes.sort_by_cached_key(|volume| turn(volume, survey));
     let mut survey = survey.clone();
+    volumes.iter().for_each(|volume| home::close_if_lost(volume, &mut survey));
     let place = |volume| {
         let placement = plan_volume(volume, &survey);
         if let Ok(job) = &placement
@@ -116,26 +118,21 @@ fn plan_volume(volume: &Volume, survey: &Survey) -> Placement {
                    set up LUKS yourself and mount it with an ExistingVolumeConfig";
         return Err(Obstacle::Refused(why.into()));
     }
-    let selector = match &volume.kind {
-        VolumeKind::Ephemeral(it) | VolumeKind::UserPartition(it) | VolumeKind::Raw(it) => &it.disk,
-        VolumeKind::UserDisk(selector) => selector,
-        VolumeKind::Existing(selector) => return found::existing(volume, selector, survey),
-        VolumeKind::UserDirectory => {
-            let folder = survey.root.join(&volume.name);
-            let steps =
-                Vec::from_iter((!survey.folders.contains(&folder)).then_some(Step::MakeFolder));
-            return Ok(Job { target: None, steps, mount_point: Some(folder), notes: Vec::new() });
-        }
+    let Some(selector) = selector(volume) else {
+        return match &volume.kind {
+            VolumeKind::Existing(selector) => found::existing(volume, selector, survey),
+            _ => Ok(folder(volume, survey)),
+        };
     };
-    let mut places = found::by_label(volume, survey);
+    home::wait_for(volume, survey)?;
     let is_selected = |disk: &Disk| selector.matches(&facts::of_disk(disk)) == Ok(true);
-    let home = survey.record.homes.get(&label(volume));
     // Any other disk with the label is another system's. One with no stable name cannot be told apart.
-    places.retain(|it| {
-        is_selected(it.disk)
-            || stable_names(it.disk).any(|name| home.is_some_and(|home| home.disk == name))
-            || stable_names(&it.disk.without_flagged_identifiers()).next().is_none()
-    });
+    let (mut places, foreign): (Vec<_>, Vec<_>) =
+        found::by_label(volume, survey).into_iter().partition(|it| {
+            is_selected(it.disk)
+                || home::is_at(it, volume, survey)
+                || stable_names(&it.disk.without_flagged_identifiers()).next().is_none()
+        });
     if places.len() > 1 {
         let all = places.iter().map(|it| it.device().display().to_string()).collect::<Vec<_>>();
         places.retain(|it| is_selected(it.disk));
@@ -145,9 +142,30 @@ fn plan_volume(volume: &Volume, survey: &Survey) -> Placement {
             return Err(Obstacle::Refused(why));
         }
     }
-    match places.pop() {
-        Some(place) => found::finish(volume, selector, &place, survey),
-        None => place::create(volume, selector, survey),
+    if let Some(place) = places.pop() {
+        return found::finish(volume, selector, &place, survey);
+    }
+    let mut job = place::create(volume, selector, survey)?;
+    job.notes.extend(foreign.iter().map(|it| {
+        format!("{} has its label, but is not selected and is left alone", it.device().display())
+    }));
+    Ok(job)
+}
+
+fn folder(volume: &Volume, survey: &Survey) -> Job {
+    let folder = survey.root.join(&volume.name);
+    let steps = Vec::from_iter((!survey.folders.contains(&folder)).then_some(Step::MakeFolder));
+    Job { target: None, steps, mount_point: Some(folder), notes: Vec::new() }
+}
+
+/// Of a volume that Belay makes on a disk.
+fn selector(volume: &Volume) -> Option<&DiskSelector> {
+    match &volume.kind {
+        VolumeKind::Ephemeral(it) | VolumeKind::UserPartition(it) | VolumeKind::Raw(it) => {
+            Some(&it.disk)
+        }
+        VolumeKind::UserDisk(selector) => Some(selector),
+        VolumeKind::Existing(_) | VolumeKind::UserDirectory => None,
     }
 }
 
@@ -218,11 +236,6 @@ impl Target {
     pub fn size(&self) -> u64 {
         self.extent.end - self.extent.start
     }
-}
-
-fn home(volume: &Volume, selector: &DiskSelector, disk: &Disk) -> Option<(String, Home)> {
-    let disk = stable_names(&disk.without_flagged_identifiers()).next()?;
-    Some((label(volume), Home { disk, selector: selector.to_string() }))
 }
 
 fn stable_names(disk: &Disk) -> impl Iterator<Item = String> {

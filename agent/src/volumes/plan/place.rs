@@ -5,9 +5,7 @@ use std::ops::Range;
 use belay_documents::volume::{self, DiskSelector, Volume, VolumeKind};
 use belay_protocol::text::size;
 
-use super::{
-    Job, MIB, Obstacle, Placement, Step, Target, facts, found, home, label, stable_names, title,
-};
+use super::{Job, MIB, Obstacle, Placement, Step, Target, facts, found, home, title};
 use crate::discover::disks::contents::partition_path;
 use crate::discover::disks::{Disk, Kind};
 use crate::volumes::filesystem;
@@ -15,7 +13,6 @@ use crate::volumes::gpt::Layout;
 use crate::volumes::survey::{Space, Survey};
 
 pub fn create(volume: &Volume, selector: &DiskSelector, survey: &Survey) -> Placement {
-    wait_for_home(volume, selector, survey)?;
     let mut matching = Vec::new();
     for (disk, space) in survey.disks.iter().filter(|(disk, _)| disk.kind != Kind::Mapped) {
         let failed = |error| Obstacle::Refused(format!("{}: {error}", title(disk)));
@@ -60,34 +57,6 @@ pub fn create(volume: &Volume, selector: &DiskSelector, survey: &Survey) -> Plac
     Ok(Job { target: Some(target), steps, mount_point, notes })
 }
 
-fn wait_for_home(
-    volume: &Volume,
-    selector: &DiskSelector,
-    survey: &Survey,
-) -> Result<(), Obstacle> {
-    let home = survey.record.homes.get(&label(volume));
-    let Some(home) = home.filter(|home| home.selector == selector.to_string()) else {
-        return Ok(());
-    };
-    let disk = survey.disks.iter().find(|(disk, _)| stable_names(disk).any(|it| it == home.disk));
-    Err(match disk {
-        None => Obstacle::Waiting(format!(
-            "it was on {}, and it is missing; if that disk is gone for good, change the selector",
-            home.disk
-        )),
-        Some((_, Space::Closed(why))) => Obstacle::Waiting(format!(
-            "it was on {}, and {why}; if that disk is gone for good, change the selector",
-            home.disk
-        )),
-        // Its data may still lie there, behind a lost table entry or first sector.
-        Some(_) => Obstacle::Refused(format!(
-            "it was on {}, which no longer shows it; repair that disk, or change the selector to \
-             start empty",
-            home.disk
-        )),
-    })
-}
-
 fn none_matches(selector: &DiskSelector, survey: &Survey) -> String {
     let disks = survey.disks.iter().map(|(disk, _)| disk).filter(|disk| disk.kind != Kind::Mapped);
     let lines = disks.map(|disk| format!("\n{}: it does not match", title(disk)));
@@ -116,7 +85,7 @@ fn offer(
     if among_several && !holds_only_volumes(disk) {
         return Err("it has other partitions, and the selector matches other disks too".into());
     }
-    let whole = Target { home: home(volume, selector, disk), ..Target::new(disk) };
+    let whole = Target { home: home::on(disk, volume, selector, None), ..Target::new(disk) };
     let Some(wanted) = volume.partition() else {
         return match space {
             Space::Blank if disk.size < filesystem::min_size(volume) => {

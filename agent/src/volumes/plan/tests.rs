@@ -158,8 +158,10 @@ fn a_label_at_home_outweighs_the_selector_and_a_mounted_volume_needs_nothing() {
     let mut survey =
         survey([blank("sda"), partitioned("sdb", &[("u-data", 1..1001, Some("ext4"))])]);
     let volume = volume("data", "disk.serial == 'SDA'", None);
-    assert_eq!(job(&volume, &survey).target.unwrap().disk_name, "sda", "sdb is someone else's");
-    let home = Home { disk: "serial:SDB".into(), selector: "an earlier one".into() };
+    assert!(
+        job(&volume, &survey).notes[0].starts_with("/dev/sdb1 has its label, but is not selected")
+    );
+    let home = Home { disk: "serial:SDB".into(), uuid: None, selector: "an earlier one".into() };
     survey.record.homes.insert("u-data".into(), home);
     assert_eq!(job(&volume, &survey).steps, [Step::Mount]);
     let mut mount = Mount::default();
@@ -239,13 +241,31 @@ fn a_raw_volume_that_another_program_builds_on_does_not_grow() {
 #[test]
 fn a_volume_waits_for_its_own_disk_rather_than_start_empty_on_another() {
     let mut survey = survey([blank("sdb")]);
-    let home = Home { disk: "serial:SDA".into(), selector: "true".into() };
+    let home =
+        Home { disk: "serial:SDA".into(), uuid: Some("own".into()), selector: "true".into() };
     survey.record.homes.insert("u-data".into(), home);
     assert_stopped(&volume("data", "true", None), &survey, "it was on serial:SDA");
     assert_eq!(job(&volume("data", "disk.serial == 'SDB'", None), &survey).steps[0], ADD_TO_BLANK);
-    for emptied in [blank("sda"), partitioned("sda", &[])] {
-        survey.disks = vec![emptied];
-        assert_stopped(&volume("data", "true", None), &survey, "no longer shows it");
+
+    survey.disks = vec![partitioned("sdb", &[("u-data", 1..1001, Some("ext4"))])];
+    assert_stopped(&volume("data", "true", None), &survey, "it was on serial:SDA");
+    survey.disks[0].0.partitions[0].uuid = Some("own".into());
+    assert_eq!(job(&volume("data", "true", None), &survey).steps, [Step::Mount]);
+}
+
+#[test]
+fn nothing_is_made_or_grown_where_a_lost_volume_may_still_lie() {
+    for disk in [blank("sda"), partitioned("sda", &[("u-old", 1..201, Some("ext4"))])] {
+        let mut survey = survey([disk]);
+        let home = Home { disk: "serial:SDA".into(), uuid: None, selector: "true".into() };
+        survey.record.homes.insert("u-lost".into(), home);
+        let volumes = ["old", "lost", "new"].map(|name| volume(name, "true", Some("300MiB")));
+        for (volume, placement) in plan(&volumes, &survey, |_, _| true) {
+            match placement {
+                Ok(job) => assert_eq!((&*volume.name, job.steps), ("old", vec![Step::Mount])),
+                Err(why) => assert!(format!("{why:?}").contains("no longer shows volume lost")),
+            }
+        }
     }
 }
 
