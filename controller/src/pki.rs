@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use belay_protocol::tls::{CONTROLLER_NAME, Credentials, Fingerprint};
+use belay_protocol::tls::{CONTROLLER_NAME, Credentials, Fingerprint, key_pair};
 use rcgen::{
     BasicConstraints, CertificateParams, CertificateSigningRequestParams, DistinguishedName,
     DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose, PublicKeyData,
@@ -94,7 +94,7 @@ pub struct Authority {
 impl Authority {
     /// Each has a name of its own, so that two can be told apart during a rotation.
     pub fn generate() -> Result<Credentials> {
-        let key = KeyPair::generate()?;
+        let key = key_pair()?;
         let mut params =
             params("authority", &format!("Belay CA {:08x}", u32::from_be_bytes(random()?)));
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
@@ -138,7 +138,7 @@ impl Authority {
 
     /// A new server key, and a chain that ends with the CA for hosts that know only its fingerprint.
     pub fn server_credentials(&self) -> Result<Credentials> {
-        let key = KeyPair::generate()?;
+        let key = key_pair()?;
         let mut params = params("controller", CONTROLLER_NAME);
         params.subject_alt_names = vec![rcgen::SanType::DnsName(CONTROLLER_NAME.try_into()?)];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
@@ -148,7 +148,7 @@ impl Authority {
 
     /// A new key and certificate for the web page, under these DNS names and IP addresses.
     pub fn web_credentials(&self, names: Vec<String>) -> Result<Credentials> {
-        let key = KeyPair::generate()?;
+        let key = key_pair()?;
         let mut params = params("web", "Belay");
         // Apple's browsers refuse a certificate that lasts longer than 825 days.
         params.not_after = params.not_before + DAY * 825;

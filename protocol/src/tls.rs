@@ -75,9 +75,14 @@ pub fn provider() -> Arc<rustls::crypto::CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 
+/// P-256. rcgen's default of P-384 makes a handshake many times as costly, and a fleet reconnects all at once.
+pub fn key_pair() -> Result<rcgen::KeyPair, rcgen::Error> {
+    rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
+}
+
 /// A new private key, in PEM.
 pub fn generate_key() -> Result<String, TlsError> {
-    Ok(rcgen::KeyPair::generate()?.serialize_pem())
+    Ok(key_pair()?.serialize_pem())
 }
 
 /// A certificate signing request for a private key, in PEM.

@@ -44,7 +44,7 @@ impl Service {
 
     /// For whoever holds the data folder, and so the CA's key as well.
     pub fn add_operator(&self, name: &str) -> Result<Credentials> {
-        let key = rcgen::KeyPair::generate()?;
+        let key = belay_protocol::tls::key_pair()?;
         let account = account(&key, name, false, "belay-controller");
         let issued =
             self.state().store.write(Durability::Now, |db| self.issue(db, account, &key))?;

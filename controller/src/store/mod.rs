@@ -76,6 +76,8 @@ impl Store {
         let open = || {
             let mut connection = Connection::open(path)?;
             connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA foreign_keys = ON")?;
+            // In KiB. A list reads every machine's record.
+            connection.pragma_update(None, "cache_size", -64 * 1024)?;
             connection.set_prepared_statement_cache_capacity(64);
             if !due.is_empty() {
                 let transaction = connection.transaction()?;
