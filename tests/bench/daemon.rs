@@ -1,5 +1,6 @@
 //! What the running daemon costs, how soon it repairs, and that it drops no packet.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::time::{Duration, Instant};
 
@@ -66,9 +67,9 @@ pub fn idle() {
     eventually("IPv6 has settled", || site.host.ip("address show tentative").is_empty());
     site.host.status();
     let daemons = [&alone, &connected.process];
-    let before = daemons.map(wake_ups);
+    let before = daemons.map(sleeps);
     std::thread::sleep(IDLE);
-    let [alone, connected] = [0, 1].map(|it| wake_ups(daemons[it]).saturating_sub(before[it]));
+    let [alone, connected] = [0, 1].map(|it| wake_ups_since(daemons[it], &before[it]));
     println!("wake-ups in {IDLE:?} with a controller, whose connection is kept alive: {connected}");
     target("wake-ups with no controller", alone.into(), 0.0);
 }
@@ -126,11 +127,18 @@ fn resident(process: &Process) -> (u32, u32) {
     (status(process.id(), "VmRSS"), status(process.id(), "RssAnon"))
 }
 
-/// How often any of its threads has gone back to sleep.
-fn wake_ups(process: &Process) -> u32 {
+/// How often each of its threads has gone to sleep.
+fn sleeps(process: &Process) -> BTreeMap<u32, u32> {
     let threads = fs::read_dir(format!("/proc/{}/task", process.id())).unwrap();
     let ids = threads.map(|it| it.unwrap().file_name().to_string_lossy().parse().unwrap());
-    ids.map(|id| status(id, "voluntary_ctxt_switches")).sum()
+    ids.map(|id| (id, status(id, "voluntary_ctxt_switches"))).collect()
+}
+
+/// A thread that came and went meanwhile shows in the one that started it.
+fn wake_ups_since(process: &Process, before: &BTreeMap<u32, u32>) -> u32 {
+    let now = sleeps(process);
+    assert!(now.len() > 1, "the daemon has stopped");
+    now.iter().map(|(id, count)| count - before.get(id).unwrap_or(&0)).sum()
 }
 
 /// A number from `/proc/ID/status`; zero for a thread that has ended.

@@ -20,6 +20,12 @@ fn main() {
         ("pings", daemon::pings),
     ];
     let chosen: Vec<String> = std::env::args().skip(1).filter(|it| it != "--bench").collect();
+    // On tmpfs the journal would cost nothing.
+    let folder = nix::sys::statfs::statfs(&std::env::temp_dir()).unwrap();
+    assert!(
+        folder.filesystem_type() != nix::sys::statfs::TMPFS_MAGIC,
+        "set TMPDIR to a folder on a disk"
+    );
     for (name, measure) in parts {
         if chosen.is_empty() || chosen.iter().any(|it| it == name) {
             println!("\n## {name}");

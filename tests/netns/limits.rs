@@ -9,7 +9,10 @@ const JUST_UNDER_16_MIB: usize = (16 << 20) - 100;
 
 #[track_caller]
 fn refuses(command: Cmd, limit: &str) {
+    let start = std::time::Instant::now();
     let output = command.under(CAP).run().exited(2);
+    // For `scripts/bench limits`.
+    println!("\n{} ms: {limit}", start.elapsed().as_millis());
     assert!(output.stderr.contains(limit) && output.stdout.is_empty(), "{limit}: {output}");
 }
 

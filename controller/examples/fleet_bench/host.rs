@@ -34,6 +34,8 @@ pub struct Fleet {
     pub in_sync: AtomicUsize,
     /// Streams that broke after their welcome.
     pub lost: AtomicUsize,
+    /// From a revision's arrival to its last check. An agent would undo one that outlasts its window.
+    longest_trial: Mutex<Duration>,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -42,12 +44,21 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl Fleet {
     pub fn new(url: ControllerUrl, token: Token) -> Self {
-        let (ids, last_error, in_sync, lost) = Default::default();
-        Self { url, token, ids, last_error, in_sync, lost }
+        let (ids, last_error, in_sync, lost, longest_trial) = Default::default();
+        Self { url, token, ids, last_error, in_sync, lost, longest_trial }
     }
 
     pub fn ids(&self) -> BTreeMap<u16, String> {
         lock(&self.ids).clone()
+    }
+
+    pub fn longest_trial(&self) -> Duration {
+        *lock(&self.longest_trial)
+    }
+
+    fn note_trial(&self, time: Duration) {
+        let mut longest = lock(&self.longest_trial);
+        *longest = time.max(*longest);
     }
 
     pub fn last_error(&self) -> String {
@@ -155,11 +166,13 @@ impl Host {
         let check = async || -> Result<_> {
             Ok(AgentClient::new(fleet.dial(tls).await?).check(v1::CheckRequest {}).await?)
         };
+        let start = Instant::now();
         for _ in 0..CHECKS {
             while check().await.is_err() {
                 sleep(Duration::from_secs(1)).await;
             }
         }
+        fleet.note_trial(start.elapsed());
         let kinds = sent.documents.lines().filter_map(|line| line.strip_prefix("kind: "));
         let changes = kinds.map(|kind| v1::Change { path: kind.into(), ..Default::default() });
         self.status = hardware::status(self.number, &id)?;

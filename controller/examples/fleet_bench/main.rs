@@ -62,6 +62,7 @@ fn main() -> Result<()> {
     runtime.block_on(approve(&controller, &fleet))?;
     wait_for(&fleet, count, || fleet.in_sync.load(Ordering::Relaxed))?;
     row("all approved and in sync", seconds(start.elapsed()));
+    row("longest trial, without its hold", seconds(fleet.longest_trial()));
     check_list(&controller, count)?;
 
     measure_views(&controller)?;
