@@ -162,7 +162,8 @@ fn the_client_id_is_as_chosen() {
 #[test]
 fn a_lease_outlasts_its_server_a_restart_and_a_reboot_until_a_nak() {
     let mut lab = Lab::new();
-    let mut server = lab.switch.dnsmasq(ONE_ADDRESS);
+    // After a reboot a lease is at least as old as the uptime, which a pretended reboot does not reset.
+    let mut server = lab.switch.dnsmasq("dhcp-range=192.0.2.100,192.0.2.100,520w");
     lab.lease("");
     eventually("the default route is in place", || lab.routes().len() == 2);
     server.stop();
