@@ -49,14 +49,13 @@ fn bond_status(host: &Host) -> Value {
 fn wait_for_aggregation(host: &Host) {
     eventually("both ports are aggregated", || {
         let aggregator = &host.link("bond0")["linkinfo"]["info_data"]["ad_info"];
-        aggregator["partner_mac"] == FAR_BOND && aggregator["num_ports"] == 2
+        // LACP can change its mind between the two readings.
+        let status = bond_status(host);
+        aggregator["partner_mac"] == FAR_BOND
+            && aggregator["num_ports"] == 2
+            && status["lacpPartner"] == FAR_BOND
+            && [0, 1].iter().all(|&member| status["members"][member]["aggregated"] == true)
     });
-    let status = bond_status(host);
-    assert_eq!(status["lacpPartner"], FAR_BOND);
-    assert!(
-        [0, 1].iter().all(|&member| status["members"][member]["aggregated"] == true),
-        "{status}"
-    );
 }
 
 /// A host that reaches its controller by DHCP on `eth0`, and is then sent to the bond.

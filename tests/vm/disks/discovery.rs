@@ -35,8 +35,9 @@ fn the_machine_and_its_disks_are_described_without_udevd_and_without_root() {
             assert!(disk["busPath"].as_str().unwrap().starts_with("/pci0000:00/"), "{disk}");
         }
         assert_eq!(entry(&inventory["disks"], "serial", SATA)["wwid"], "naa.5000c500a0000001");
-        let partition = &entry(&inventory["disks"], "partitionTable", "gpt")["partitions"];
-        let partition = entry(partition, "label", "scratch");
+        let disk = entry(&inventory["disks"], "serial", VIRTIO);
+        assert_eq!(disk["partitionTable"], "gpt");
+        let partition = entry(&disk["partitions"], "label", "scratch");
         assert_eq!(
             [&partition["signature"]["kind"], &partition["signature"]["label"]],
             ["ext4", "kept"]
