@@ -20,9 +20,9 @@ use crate::tls::{CONTROLLER_NAME, ClientTls};
 
 /// How long a URL or an address has to itself before the next is tried as well.
 const HEAD_START: Duration = Duration::from_millis(250);
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
-/// A connection that lasts longer than this has succeeded, and the pauses start afresh.
-pub const LONGEST_PAUSE: Duration = Duration::from_secs(8);
+const FIRST_DELAY: Duration = Duration::from_millis(250);
+/// A connection that lasts longer than this has succeeded, and the delays start afresh.
+pub const LONGEST_DELAY: Duration = Duration::from_secs(8);
 
 /// Where a controller listens: `https://host:port`, or just `host:port`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -184,8 +184,8 @@ pub async fn connect_from(
 
 /// Before dialling again. It doubles up to a cap, and `chance`, from 0 to 1, takes up to half off,
 /// so that a fleet spreads out.
-pub fn pause(failures: u32, chance: f64) -> Duration {
-    let full = FIRST_PAUSE.saturating_mul(2_u32.saturating_pow(failures)).min(LONGEST_PAUSE);
+pub fn delay(failures: u32, chance: f64) -> Duration {
+    let full = FIRST_DELAY.saturating_mul(2_u32.saturating_pow(failures)).min(LONGEST_DELAY);
     full.mul_f64(1.0 - chance / 2.0)
 }
 
@@ -283,7 +283,7 @@ mod tests {
 
     #[test]
     fn pauses_double_up_to_a_cap_and_are_spread_by_chance() {
-        let millis = |failures, chance| pause(failures, chance).as_millis();
+        let millis = |failures, chance| delay(failures, chance).as_millis();
         assert_eq!(
             [0, 1, 5, u32::MAX].map(|failures| millis(failures, 0.0)),
             [250, 500, 8000, 8000]

@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-/// Repairs in close succession that are made without a pause.
+/// Repairs in close succession that are made without a delay.
 const FREE_REPAIRS: u32 = 15;
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+const FIRST_DELAY: Duration = Duration::from_millis(100);
+const LONGEST_DELAY: Duration = Duration::from_secs(10);
 
 /// A repair that lasts this long ends the fight.
 const CALM: Duration = Duration::from_secs(3);
@@ -26,8 +26,8 @@ impl Backoff {
     }
 
     /// When the next repair may be made, if that is not now.
-    pub fn paused_until(&self, now: Instant) -> Option<Instant> {
-        self.last.map(|last| last + self.pause()).filter(|&until| now < until)
+    pub fn delayed_until(&self, now: Instant) -> Option<Instant> {
+        self.last.map(|last| last + self.delay()).filter(|&until| now < until)
     }
 
     /// When the fight will count as over, if there is one.
@@ -36,13 +36,13 @@ impl Backoff {
     }
 
     fn calm_at(&self) -> Option<Instant> {
-        self.last.map(|last| last + self.pause() + CALM)
+        self.last.map(|last| last + self.delay() + CALM)
     }
 
-    fn pause(&self) -> Duration {
+    fn delay(&self) -> Duration {
         match self.streak.checked_sub(FREE_REPAIRS) {
             Some(doublings) => {
-                FIRST_PAUSE.saturating_mul(2u32.saturating_pow(doublings)).min(LONGEST_PAUSE)
+                FIRST_DELAY.saturating_mul(2u32.saturating_pow(doublings)).min(LONGEST_DELAY)
             }
             None => Duration::ZERO,
         }
@@ -56,15 +56,15 @@ mod tests {
     #[test]
     fn a_fight_slows_repairs_down_to_a_limit_and_ends_with_calm() {
         let (mut backoff, mut now) = (Backoff::default(), Instant::now());
-        let mut pauses = Vec::new();
+        let mut delays = Vec::new();
         for _ in 0..100 {
             backoff.repaired(now);
-            let next = backoff.paused_until(now).unwrap_or(now);
-            pauses.push(next - now);
+            let next = backoff.delayed_until(now).unwrap_or(now);
+            delays.push(next - now);
             now = next;
         }
-        assert_eq!(pauses[13..16], [Duration::ZERO, FIRST_PAUSE, FIRST_PAUSE * 2]);
-        assert_eq!(pauses[99], LONGEST_PAUSE);
+        assert_eq!(delays[13..16], [Duration::ZERO, FIRST_DELAY, FIRST_DELAY * 2]);
+        assert_eq!(delays[99], LONGEST_DELAY);
         assert!(backoff.fighting_until(now).is_some());
         assert_eq!(backoff.fighting_until(now + CALM), None);
     }
@@ -74,7 +74,7 @@ mod tests {
         let (mut backoff, start) = (Backoff::default(), Instant::now());
         for now in (0..100).map(|round| start + CALM * round) {
             backoff.repaired(now);
-            assert_eq!((backoff.paused_until(now), backoff.fighting_until(now)), (None, None));
+            assert_eq!((backoff.delayed_until(now), backoff.fighting_until(now)), (None, None));
         }
     }
 }

@@ -151,7 +151,7 @@ impl Repair {
             spared = tuning_that_removes_vfs(survey);
             drift.retain(|write| !spared.contains(write));
         }
-        let backs_off = self.backoff.paused_until(now).filter(|_| !drift.is_empty());
+        let backs_off = self.backoff.delayed_until(now).filter(|_| !drift.is_empty());
         if self.repairs_drift && backs_off.is_none() && !pause::spares_drift(cx) {
             self.count(&std::mem::take(&mut drift), survey, cx);
         }

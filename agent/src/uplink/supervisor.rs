@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use belay_protocol::dial::{self, ControllerUrl, DialError, LONGEST_PAUSE, pause};
+use belay_protocol::dial::{self, ControllerUrl, DialError, LONGEST_DELAY, delay};
 use belay_protocol::tls::{self, ClientTls, Credentials, Fingerprint, TlsError};
 use belay_protocol::token::Token;
 use belay_protocol::v1::{self, enrolment_client::EnrolmentClient};
@@ -97,11 +97,11 @@ impl Supervisor {
             };
             self.report(&failure);
             // A stream that ends at once, as between two clones of one host, does not count.
-            if self.connected_at.take().is_some_and(|since| since.elapsed() > LONGEST_PAUSE) {
+            if self.connected_at.take().is_some_and(|since| since.elapsed() > LONGEST_DELAY) {
                 failures = 0;
             }
             failures = tokio::select! {
-                () = sleep(pause(failures, fastrand::f64())) => failures.saturating_add(1),
+                () = sleep(delay(failures, fastrand::f64())) => failures.saturating_add(1),
                 () = shared.redial.notified() => 0,
             };
         }

@@ -141,13 +141,13 @@ pub async fn run(shared: Arc<Shared>, identity: Identity, set_up: OwnedSemaphore
         match host.welcomed_at.take() {
             Some(since) => {
                 shared.news().lost_streams += 1;
-                if since.elapsed() > dial::LONGEST_PAUSE {
+                if since.elapsed() > dial::LONGEST_DELAY {
                     failures = 0;
                 }
             }
             None => shared.news().failed_dials += 1,
         }
-        sleep(dial::pause(failures, fastrand::f64())).await;
+        sleep(dial::delay(failures, fastrand::f64())).await;
         failures += 1;
     }
 }
