@@ -12,8 +12,8 @@ use crate::checks::{Controller, Scope, links};
 use crate::kernel::neighbours::{next_hops, syn};
 use crate::kernel::{Kernel, KernelError};
 use crate::model::{
-    Baseline, Gateway, Lookup, ManagementPath, NextHop, Reach, Reading, Route, RouteKey, Snapshot,
-    protocol,
+    Adjacency, Baseline, Gateway, Lookup, ManagementPath, Reach, Reading, Route, RouteKey,
+    Snapshot, protocol,
 };
 use crate::sys::paths::Paths;
 use crate::uplink::{Call, Caller};
@@ -50,13 +50,13 @@ impl Meter {
         let in_use = BTreeSet::from_iter(known.filter(|it| it.has_answered).map(|it| it.hop));
         let Reading { host, mut answering, controller } = self.ask(kernel, host, &routes, scope);
         // To take a gateway for dead that has only lost a few packets would excuse any gateway in its place.
-        let expected = routes.iter().flat_map(NextHop::of).filter(|hop| in_use.contains(hop));
+        let expected = routes.iter().flat_map(Adjacency::of).filter(|hop| in_use.contains(hop));
         let expected = BTreeSet::from_iter(expected);
         for _ in 0..RETRIES {
             answering.extend(next_hops::resolve(&host, &(&expected - &answering)).into_keys());
         }
-        let hops = routes.iter().flat_map(|it| NextHop::of(it).map(|hop| (&it.key, hop)));
-        let gateway = |(key, hop): (&RouteKey, NextHop)| Gateway {
+        let hops = routes.iter().flat_map(|it| Adjacency::of(it).map(|hop| (&it.key, hop)));
+        let gateway = |(key, hop): (&RouteKey, Adjacency)| Gateway {
             table: key.table,
             destination: key.destination,
             metric: key.metric,
@@ -84,7 +84,7 @@ impl Meter {
 
     /// Asks the gateways of `routes` and the controller side by side.
     fn ask(&self, kernel: Kernel, host: Snapshot, routes: &[Route], scope: &Scope) -> Reading {
-        let hops = routes.iter().flat_map(NextHop::of).collect();
+        let hops = routes.iter().flat_map(Adjacency::of).collect();
         let (answering, controller) = thread::scope(|threads| {
             let answering = threads.spawn(|| next_hops::resolve(&host, &hops));
             let controller = (scope.controller != Controller::NotCalled).then(|| {
@@ -113,7 +113,7 @@ impl ControllerCheck<'_> {
         if !self.scope.documents_alone {
             return Ok(reach);
         }
-        let hop = NextHop::on(&now.path);
+        let hop = Adjacency::on(&now.path);
         let at_boot = path::at_boot(&now, &self.scope.desired, self.host);
         if next_hops::resolve(self.host, &[hop.clone()].into()).is_empty() {
             reach.leftover = Some(format!(
@@ -145,7 +145,7 @@ impl ControllerCheck<'_> {
             AtBoot::NoPath => return None,
         };
         let (link, local) = (self.host.link(&path.link)?, path.local?);
-        let hop = NextHop::on(&path);
+        let hop = Adjacency::on(&path);
         let mac = next_hops::resolve(self.host, &[hop.clone()].into()).remove(&hop)?;
         let steered = self.kernel.path_to(path.peer, path.local, Some(link.facts.index));
         if steered.ok().flatten().as_ref() == Some(&path) {

@@ -8,7 +8,7 @@ use belay_documents::model::{MAIN_TABLE, RuleAction};
 use ipnet::IpNet;
 
 use super::Finding;
-use crate::model::{Baseline, Desired, Gateway, LinkId, NextHop, Reading, Route, RouteKey};
+use crate::model::{Adjacency, Baseline, Desired, Gateway, LinkId, Reading, Route, RouteKey};
 
 /// One finding for each declared gateway that is silent.
 pub(super) fn judge(
@@ -18,16 +18,16 @@ pub(super) fn judge(
     is_judged: impl Fn(&LinkId) -> bool,
 ) -> Vec<Finding> {
     let earlier = Earlier::new(baseline, desired);
-    let is_unused = |hop: &NextHop, route: &RouteKey| {
+    let is_unused = |hop: &Adjacency, route: &RouteKey| {
         now.host.link(&hop.link).is_none_or(|it| desired.passes_over(it, route.destination.addr()))
     };
-    let works = |route: &&Route| NextHop::of(route).any(|hop| now.answering.contains(&hop));
+    let works = |route: &&Route| Adjacency::of(route).any(|hop| now.answering.contains(&hop));
     let place = |route: &Route| (route.key.table, route.key.destination);
     let served =
         LazyCell::new(|| BTreeSet::from_iter(desired.routes.iter().filter(works).map(place)));
     let mut silent = BTreeMap::new();
     for route in &desired.routes {
-        for hop in NextHop::of(route).filter(|hop| !now.answering.contains(hop)) {
+        for hop in Adjacency::of(route).filter(|hop| !now.answering.contains(hop)) {
             // The kernel sends its traffic through another gateway, which answers.
             let is_covered = is_unused(&hop, &route.key) && served.contains(&place(route));
             let before = earlier.replaced_by(&route.key, &hop);
@@ -37,7 +37,7 @@ pub(super) fn judge(
         }
     }
     let judged = silent.into_iter().filter(|(hop, _)| is_judged(&hop.link));
-    let word = |(NextHop { link, address }, worked): (NextHop, Option<_>)| {
+    let word = |(Adjacency { link, address }, worked): (Adjacency, Option<_>)| {
         let link = now.host.name(&link);
         match worked {
             Some((destination, before)) => Finding::Worse(format!(
@@ -77,7 +77,7 @@ impl<'a> Earlier<'a> {
 
     /// The gateway that did this one's job: itself, one in its place, or one whose traffic it takes.
     /// A new standby route takes none.
-    fn replaced_by(&self, route: &RouteKey, hop: &NextHop) -> Option<&'a Gateway> {
+    fn replaced_by(&self, route: &RouteKey, hop: &Adjacency) -> Option<&'a Gateway> {
         let same = self.at(route.table, route.destination);
         // Several links may have the same gateway, such as `fe80::1`.
         let likeness = |it: &&Gateway| {

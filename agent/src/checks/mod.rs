@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 pub use jumbo::unprobed_mtu;
 
-use crate::model::{Baseline, Check, Desired, LinkId, Reach, Reading};
+use crate::model::{Baseline, Check, Desired, LinkId, Reach, Reading, first_few, summarise};
 use crate::plan::carriers;
 
 /// What to measure.
@@ -86,10 +86,10 @@ impl Checks {
                 }
             }
             if !worse.is_empty() {
-                failures.push(check.failure(first_few(worse).join("; ")));
+                failures.push(check.failure(summarise(&worse)));
             }
         }
-        if failures.is_empty() { Ok(first_few(warnings)) } else { Err(failures) }
+        if failures.is_empty() { Ok(first_few(&warnings)) } else { Err(failures) }
     }
 
     fn reach_before(&self) -> Option<&Reach> {
@@ -123,14 +123,4 @@ impl Checks {
             _ => Finding::Worse(leftover.clone()),
         })
     }
-}
-
-/// A change to thousands of routes must not fill the history.
-fn first_few(mut lines: Vec<String>) -> Vec<String> {
-    const SHOWN: usize = 5;
-    if lines.len() > SHOWN {
-        let more = lines.split_off(SHOWN).len();
-        lines.push(format!("and {more} more"));
-    }
-    lines
 }

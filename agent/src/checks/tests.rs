@@ -4,7 +4,7 @@ use belay_documents::model::{LinkFacts, MAIN_TABLE, Network};
 use belay_documents::{Input, parse};
 
 use super::*;
-use crate::model::{Gateway, Link, NextHop, Route, RouteKey, RouteKind, Snapshot};
+use crate::model::{Adjacency, Gateway, Link, Route, RouteKey, RouteKind, Snapshot};
 
 const GOOD: &str = "192.0.2.1";
 const DEAD: &str = "192.0.2.254";
@@ -37,7 +37,7 @@ fn gateways_pass(before: &[Row], after: &[Row]) -> bool {
         Desired { routes: after.iter().map(gateway).map(route).collect(), ..Desired::default() };
     let now = Reading {
         host: Snapshot { links: vec![Link::plain(facts("eth0"))], ..Snapshot::default() },
-        answering: [NextHop { link: link.clone(), address: GOOD.parse().unwrap() }].into(),
+        answering: [Adjacency { link: link.clone(), address: GOOD.parse().unwrap() }].into(),
         controller: None,
     };
     Checks { baseline, skipped: BTreeSet::new(), only: None }.judge(&desired, &now).is_ok()

@@ -15,11 +15,10 @@ use crate::transaction::{Current, Failure, Submission};
 pub fn status(driver: &mut Driver, services: &dyn Services, respond: Respond) {
     let Driver { machine, reconciler, paths, .. } = driver;
     let target = machine.phase().target(machine.current());
-    let mut survey = match reconciler.survey(&target, &services.leases()) {
+    let survey = match reconcile::survey_for_status(reconciler, &target, &services.leases()) {
         Ok(survey) => survey,
         Err(error) => return respond(Reply::Failure(Failure::of(error))),
     };
-    reconcile::add_current_boot_risks(reconciler, &mut survey, &target);
     let mut status = report::status::status(machine, &survey, services.status());
     let (wanted, edition) =
         (machine.current().running.volumes(), machine.current().state.edition());

@@ -61,7 +61,7 @@ pub fn classify(
         }
         let managed = link.and_then(|link| host.managed(link));
         let is_listed = managed.is_some_and(|it| it.routes.contains(&key.destination));
-        let family = Family::of(key.destination.addr());
+        let family = key.family();
         if let Some(link) =
             link.filter(|it| is_leased(route, is_listed, &addressing[&it.id], managed))
         {

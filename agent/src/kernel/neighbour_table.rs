@@ -7,11 +7,11 @@ use nix::libc;
 
 use super::message::{Request, attributes_after};
 use super::{Kernel, KernelError};
-use crate::model::NextHop;
+use crate::model::Adjacency;
 
 /// An address that this host has asked for or heard from.
 pub struct KnownNeighbour {
-    pub hop: NextHop,
+    pub hop: Adjacency,
     /// It did answer, and the kernel has not found it silent since.
     pub has_answered: bool,
 }
@@ -31,7 +31,7 @@ impl Kernel {
                     && let Ok(address) = ipv4.or(<[u8; 16]>::try_from(bytes).map(IpAddr::from))
                     && let Some(link) = self.indexes.id(header.ifindex)
                 {
-                    all.push(KnownNeighbour { hop: NextHop { link, address }, has_answered });
+                    all.push(KnownNeighbour { hop: Adjacency { link, address }, has_answered });
                 }
             }
             Ok(())

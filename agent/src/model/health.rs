@@ -53,18 +53,19 @@ pub struct Reading {
     /// Links and addresses.
     pub host: Snapshot,
     /// The declared gateways that answer.
-    pub answering: BTreeSet<NextHop>,
+    pub answering: BTreeSet<Adjacency>,
     /// `None` if the controller was not called.
     pub controller: Option<Result<Reach, String>>,
 }
 
+/// A gateway or a peer that is reached directly on a link.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct NextHop {
+pub struct Adjacency {
     pub link: LinkId,
     pub address: IpAddr,
 }
 
-impl NextHop {
+impl Adjacency {
     /// One for each of the route's gateways.
     pub fn of(route: &Route) -> impl Iterator<Item = Self> {
         let hops = route.key.hops();

@@ -4,6 +4,7 @@
 
 mod bridge;
 mod desired;
+mod few;
 mod focus;
 mod health;
 pub mod identifiers;
@@ -33,8 +34,9 @@ pub use belay_common::check::Check;
 pub use belay_documents::Edition;
 pub use bridge::{BridgeOption, BridgeOptions, BridgeVlans, Bridging};
 pub use desired::Desired;
+pub use few::{first_few, summarise};
 pub use focus::Focus;
-pub use health::{Baseline, Gateway, LinkHealth, Lookup, NextHop, Reach, Reading};
+pub use health::{Adjacency, Baseline, Gateway, LinkHealth, Lookup, Reach, Reading};
 pub use lease::{Lease, Moment, Term};
 pub use leases::{Attachment, Client, DhcpIdentity, Leases};
 pub use link::{BondState, Device, Extras, Link, LinkId, MemberState, RawOption};

@@ -6,6 +6,7 @@ use std::ops::Not;
 use std::sync::Arc;
 
 use belay_documents::Mac;
+use belay_documents::model::Family;
 use ipnet::IpNet;
 use nix::libc::{
     IFA_F_MANAGETEMPADDR, IFA_F_NODAD, IFA_F_NOPREFIXROUTE, IFA_F_SECONDARY, IFA_F_STABLE_PRIVACY,
@@ -205,6 +206,10 @@ impl Address {
 }
 
 impl RouteKey {
+    pub fn family(&self) -> Family {
+        Family::of(self.destination.addr())
+    }
+
     /// The link and gateway of each way that the route sends packets.
     pub fn hops(&self) -> impl Iterator<Item = (&LinkId, Option<IpAddr>)> {
         let several = if let RouteKind::Multipath(hops) = &self.kind { Some(hops) } else { None };

@@ -89,7 +89,7 @@ impl Owned {
 
     pub fn has_routes(&self, family: Family) -> bool {
         let mut routes = self.objects.keys().filter_map(Object::route);
-        routes.any(|key| Family::of(key.destination.addr()) == family)
+        routes.any(|key| key.family() == family)
     }
 
     /// The objects that are not among `others`. With many routes, one walk beats a search for each.

@@ -9,7 +9,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::nic::NicState;
-use super::{Address, Link, LinkId, Route, RouteOrder, Setting, Sysctl, Value};
+use super::{Address, Link, LinkId, Route, RouteOrder, Setting, StaticRoutes, Sysctl, Value};
 
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot {
@@ -26,6 +26,8 @@ pub struct Snapshot {
     pub other_routes: BTreeMap<RouteGroup, usize>,
     /// Known only where other programs' routes have been read.
     pub route_order: RouteOrder,
+    /// Those that the reading came across, so that finding the boot risks need not walk the routing table again.
+    pub static_routes: StaticRoutes,
     pub rules: Vec<(Rule, u8)>,
     /// Those that bear on the plan. For one that its link lacks so far, what it would start with.
     pub sysctls: BTreeMap<Sysctl, String>,

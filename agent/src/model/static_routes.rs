@@ -19,6 +19,8 @@ pub struct StaticRoutes {
     counted: usize,
     /// Those whose table has been walked.
     pub families: BTreeSet<Family>,
+    /// They will be asked for, so the walk for Belay's own routes notes them too.
+    pub are_awaited: bool,
 }
 
 impl StaticRoutes {
@@ -34,7 +36,8 @@ impl StaticRoutes {
     pub fn note(&mut self, route: &Route, desired: &Desired, owned: &Owned) {
         let is_default = route.key.destination.prefix_len() == 0;
         let is_managed = || route.key.hops().any(|(link, _)| desired.links.contains_key(link));
-        if !route.is_static() || !is_default && !is_managed() {
+        let is_repeated = || self.families.contains(&route.key.family());
+        if !route.is_static() || is_repeated() || !is_default && !is_managed() {
             return;
         }
         // An adopted route must not crowd out the others.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use belay_documents::model::MAIN_TABLE;
+use belay_documents::model::{Family, MAIN_TABLE};
 use ipnet::IpNet;
 
 use super::{Manner, Planner, Words};
@@ -172,13 +172,14 @@ impl Planner<'_> {
             }
         }
         outdated.iter().for_each(|route| self.draft.journal.route(route));
-        let is_ipv4 = wanted.key.destination.addr().is_ipv4();
-        let add = (!exists).then_some(Step::AddRoute(wanted));
         // IPv4 can hold both for a moment. IPv6 takes one hop to a destination only once.
-        let (before, after) = if is_ipv4 { (add, None) } else { (None, add) };
-        before.into_iter().for_each(|step| self.draft.push(step));
+        if wanted.key.family() == Family::Ipv6 {
+            outdated.drain(..).for_each(|route| self.delete_route(route));
+        }
+        if !exists {
+            self.draft.push(Step::AddRoute(wanted));
+        }
         outdated.into_iter().for_each(|route| self.delete_route(route));
-        after.into_iter().for_each(|step| self.draft.push(step));
     }
 
     /// Leaves a route that no request can tell from one ahead of it that is to stay.

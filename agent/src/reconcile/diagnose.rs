@@ -7,7 +7,7 @@ use ipnet::{IpNet, Ipv4Net};
 use super::Reconciler;
 use crate::kernel::KernelError;
 use crate::kernel::neighbours::next_hops;
-use crate::model::{LinkId, NextHop, Route, Snapshot};
+use crate::model::{Adjacency, LinkId, Route, Snapshot};
 use crate::uplink;
 
 /// A router that is busy may drop a request or two.
@@ -72,7 +72,7 @@ fn known_neighbours(
     let defaults = reconciler.kernel.routes(None, Some(link), is_default)?;
     let known = reconciler.kernel.known_neighbours()?.into_iter().map(|it| it.hop);
     let near = known.filter(|hop| subnets.iter().any(|subnet| subnet.contains(&hop.address)));
-    let all = near.chain(defaults.iter().flat_map(NextHop::of));
+    let all = near.chain(defaults.iter().flat_map(Adjacency::of));
     Ok(all.filter(|hop| hop.link == *link).map(|hop| hop.address).collect())
 }
 
@@ -86,6 +86,6 @@ fn nearby(own: &IpNet) -> impl Iterator<Item = Ipv4Addr> + use<> {
 
 fn is_silent(host: &Snapshot, link: &LinkId, addresses: impl IntoIterator<Item = IpAddr>) -> bool {
     let hops =
-        addresses.into_iter().map(|address| NextHop { link: link.clone(), address }).collect();
+        addresses.into_iter().map(|address| Adjacency { link: link.clone(), address }).collect();
     (0..TRIES).all(|_| next_hops::resolve(host, &hops).is_empty())
 }

@@ -7,11 +7,11 @@ use ipnet::IpNet;
 use super::Reconciler;
 use crate::hostfiles::{self, Claims};
 use crate::kernel::{Kernel, OnError, neighbours};
-use crate::model::{Link, Setting, Snapshot, Step, Value};
+use crate::model::{Link, Setting, Snapshot, Step, Value, summarise};
 use crate::plan::{Words, Write};
 use crate::sys::crash;
 use crate::sys::paths::Paths;
-use crate::transaction::{Job, Survey, summarise};
+use crate::transaction::{Job, Survey};
 
 /// What has failed so far, in words.
 struct Failures {

@@ -81,7 +81,7 @@ fn focus_of(reconciler: &Reconciler, survey: &Survey) -> Option<Focus> {
     }
 
     let compared = reconciler.routes_compared.iter().map(|it| &it.routes);
-    let compared = compared.chain([&survey.routes_passed]).flat_map(|routes| routes.iter());
+    let compared = compared.chain([&host.static_routes]).flat_map(|routes| routes.iter());
     let hops = desired.routes.iter().chain(compared).flat_map(|route| route.key.hops());
     let tuned = desired.sysctls.keys().filter_map(|sysctl| sysctl.link.as_ref());
     let used = BTreeSet::from_iter(hops.map(|(link, _)| link).chain(tuned));

@@ -24,11 +24,11 @@ pub use execute::{check_addresses, write, write_settings};
 pub use export::read_for_export;
 pub use focus::survey_for_pass;
 pub use management::find_management;
-pub use next_boot::add_current_boot_risks;
+pub use next_boot::survey_for_status;
 pub use propose::propose;
 
 use crate::kernel::{Kernel, KernelError};
-use crate::model::{Edition, Leases, LinkId, Owned, Setting, Snapshot, StaticRoutes};
+use crate::model::{Edition, Leases, LinkId, Owned, Setting, Snapshot};
 use crate::plan;
 use crate::resolve::{self, Intent, Resolved};
 use crate::sys::paths::Paths;
@@ -90,18 +90,15 @@ impl Reconciler {
 
         let manner = target.task.manner(&resolved);
         let mut plan = plan::plan(desired, &snapshot, &owned, manner);
-        let count_all = job == Job::Change;
-        let mut routes_passed = StaticRoutes::default();
         let found_routes = observe::read_foreign_routes(
             &mut self.kernel,
             &mut snapshot,
+            (desired, &owned),
             &plan,
-            &owned,
-            count_all,
-            (&mut routes_passed, desired),
+            job,
         )?;
         // Only a change has a journal to keep them in.
-        let found_sysctls = count_all && sysctls::read_endangered(&mut snapshot, &plan);
+        let found_sysctls = job == Job::Change && sysctls::read_endangered(&mut snapshot, &plan);
         if found_routes || found_sysctls {
             // Two large plans at once would double the peak.
             drop(plan);
@@ -110,8 +107,7 @@ impl Reconciler {
         plan.owned.absorb(&parked);
         plan.warnings.extend(unset);
         plan.warnings.extend(resolved.warnings.iter().cloned());
-        let mut survey =
-            Survey { snapshot, resolved, plan, unreadable, routes_passed, ..Survey::default() };
+        let mut survey = Survey { snapshot, resolved, plan, unreadable, ..Survey::default() };
         if let Goal::Prior(undo) = &target.goal
             && survey.has_little_left()
         {

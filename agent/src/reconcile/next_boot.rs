@@ -11,7 +11,7 @@ use crate::boot::{Alignment, Comparison};
 use crate::kernel::{Kernel, KernelError};
 use crate::managers;
 use crate::model::{
-    Desired, Object, OtherManagers, Owned, Route, RouteKind, StaticRoutes, protocol,
+    Desired, Leases, Object, OtherManagers, Owned, Route, RouteKind, StaticRoutes, protocol,
 };
 use crate::transaction::{Goal, Survey, Target};
 use crate::uplink::Whereabouts;
@@ -38,7 +38,7 @@ pub fn add_boot_risks(reconciler: &mut Reconciler, survey: &mut Survey, target: 
     };
     if matches!(target.goal, Goal::Documents { .. }) {
         let earlier = reconciler.routes_compared.take().filter(will_do);
-        let routes = std::mem::take(&mut survey.routes_passed);
+        let routes = std::mem::take(&mut survey.snapshot.static_routes);
         let fresh = Compared { routes, read_at: Instant::now(), is_endangered: false };
         let mut compared = earlier.unwrap_or(fresh);
         if may_have_risks(survey) {
@@ -53,10 +53,18 @@ pub fn add_boot_risks(reconciler: &mut Reconciler, survey: &mut Survey, target: 
     }
 }
 
-/// Gives a status request's survey its boot risks, from routes that are read afresh.
-pub fn add_current_boot_risks(reconciler: &mut Reconciler, survey: &mut Survey, target: &Target) {
+/// A survey with boot risks, from routes that are read afresh.
+pub fn survey_for_status(
+    reconciler: &mut Reconciler,
+    target: &Target,
+    leases: &Leases,
+) -> Result<Survey, KernelError> {
+    let mut links = reconciler.read_links()?;
+    links.static_routes.are_awaited = true;
+    let mut survey = reconciler.survey_from(links, target, leases)?;
     let managers = managers::survey(&reconciler.paths, &survey.snapshot, &target.owned);
-    add_fresh_boot_risks(reconciler, survey, &managers);
+    add_fresh_boot_risks(reconciler, &mut survey, &managers);
+    Ok(survey)
 }
 
 /// Finds the boot risks without the cached routes, and drops those, so that the next pass reports
@@ -67,7 +75,7 @@ pub fn add_fresh_boot_risks(
     managers: &OtherManagers,
 ) {
     reconciler.routes_compared = None;
-    let mut routes = std::mem::take(&mut survey.routes_passed);
+    let mut routes = std::mem::take(&mut survey.snapshot.static_routes);
     if may_have_risks(survey) {
         survey.boot_risks = find_risks(&mut reconciler.kernel, survey, managers, &mut routes);
     }

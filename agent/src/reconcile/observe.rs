@@ -8,10 +8,10 @@ use itertools::Itertools;
 
 use crate::kernel::{Kernel, KernelError};
 use crate::model::{
-    Address, Desired, Link, Object, Owned, Route, RouteGroup, RouteKey, Snapshot, StaticRoutes,
-    Step, protocol,
+    Address, Desired, Link, Object, Owned, Route, RouteGroup, RouteKey, Snapshot, Step, protocol,
 };
 use crate::plan::{Lost, Plan, Write};
+use crate::transaction::Job;
 
 /// How many of other programs' static routes the journal holds when a step destroys them on the
 /// side. The rest are only counted.
@@ -50,7 +50,20 @@ pub fn read_own(
     owned: &Owned,
 ) -> Result<(), KernelError> {
     let families = [Family::Ipv4, Family::Ipv6].into_iter().filter(|&it| owned.has_routes(it));
-    let routes = families.map(|it| kernel.routes_of(it, Some(protocol::BELAY), None, |_| true));
+    let static_routes = &mut snapshot.static_routes;
+    let routes = families.map(|family| {
+        // The later hops of an IPv6 route show no protocol, so only the kernel can tell whose they are.
+        if !static_routes.are_awaited || family == Family::Ipv6 {
+            return kernel.routes_of(family, Some(protocol::BELAY), None, |_| true);
+        }
+        let protocols = [&protocol::OF_STATIC_ROUTES[..], &[protocol::BELAY]].concat();
+        let own = kernel.routes_by(family, &protocols, |route| {
+            static_routes.note(route, desired, owned);
+            route.protocol == protocol::BELAY
+        });
+        static_routes.families.insert(family);
+        own
+    });
     snapshot.routes = routes.process_results(|lists| lists.concat())?;
     snapshot.routes.iter_mut().for_each(|route| owned.complete(route));
     let owns_rules = owned.objects.keys().any(|object| matches!(object, Object::Rule(_)));
@@ -107,77 +120,97 @@ pub fn read_nics(
 
 /// Adds other programs' routes that `draft` would duplicate, alter or destroy. Returns whether there are any.
 ///
-/// With `count_all`, the routing daemons' routes that it would destroy are counted too. Those that it comes
-/// across are noted in `passed`.
+/// For a change, the routing daemons' routes that it would destroy are counted too.
 pub fn read_foreign_routes(
     kernel: &mut Kernel,
     snapshot: &mut Snapshot,
+    (desired, owned): (&Desired, &Owned),
     draft: &Plan,
-    owned: &Owned,
-    count_all: bool,
-    (passed, desired): (&mut StaticRoutes, &Desired),
+    job: Job,
 ) -> Result<bool, KernelError> {
     let own: BTreeSet<&RouteKey> = snapshot.routes.iter().map(|route| &route.key).collect();
     let sought = sought_routes(&own, snapshot.follows_own_writes, draft, owned);
-    // An undo has to know which of these were ahead of other programs' routes.
-    let deletes_ipv4 = count_all
-        && draft.steps.iter().any(|it| {
-            matches!(&it.write, Write::Kernel(Step::DeleteRoute(it)) if it.key.destination.addr().is_ipv4())
-        });
-    if sought.is_empty() && draft.flushes.is_empty() && draft.resets.is_empty() && !deletes_ipv4 {
-        return Ok(false);
-    }
-    let (mut room, other_routes) = (MAX_ENDANGERED_ROUTES, &mut snapshot.other_routes);
-    let mut keep = |route: &Route| {
-        passed.note(route, desired, &draft.owned);
-        snapshot.route_order.note(route);
+    let mut room = MAX_ENDANGERED_ROUTES;
+    let mut matters = |route: &Route| {
         let tagged = [protocol::BELAY, protocol::UNKNOWN].contains(&route.protocol);
         if route.is_automatic() || tagged && own.contains(&route.key) {
             return false;
         }
         let is_static = tagged || route.is_static();
+        let is_ipv6 = route.key.family() == Family::Ipv6;
         // IPv6 cannot hold the same hop twice, so whoever has it, that one has to do.
-        if (is_static || route.key.destination.addr().is_ipv6()) && sought.contains(&route.key) {
+        if (is_static || is_ipv6) && sought.contains(&route.key) {
             return true;
         }
         if !draft.flushes.iter().any(|flush| flush.hits(route)) {
             // An IPv6 route's MTU moves with its link's.
             let link_changes =
                 route.key.link.as_ref().is_some_and(|link| draft.resets.contains_key(link));
-            return is_static
-                && route.key.destination.addr().is_ipv6()
-                && route.mtu.is_some()
-                && link_changes;
+            return is_static && is_ipv6 && route.mtu.is_some() && link_changes;
         }
         if is_static && room > 0 {
             room -= 1;
             return true;
         }
-        RouteGroup::of(route).for_each(|group| *other_routes.entry(group).or_default() += 1);
+        for group in RouteGroup::of(route) {
+            *snapshot.other_routes.entry(group).or_default() += 1;
+        }
         false
     };
-    let (mut found, mut walked) = (Vec::new(), Vec::new());
-    for (family, ipv6) in [(Family::Ipv4, false), (Family::Ipv6, true)] {
-        let seeks = sought.iter().any(|key| key.destination.addr().is_ipv6() == ipv6);
-        let flushes = !draft.flushes.is_empty();
-        let deletes = deletes_ipv4 && !ipv6;
-        walked.extend((seeks || flushes || deletes).then_some(family));
-        // A sought IPv6 route may be a later hop of a route of any protocol.
-        if count_all && flushes || seeks && ipv6 || deletes {
-            found.extend(kernel.routes_of(family, None, None, &mut keep)?);
-        } else if seeks || flushes || ipv6 && !draft.resets.is_empty() {
-            // With none on record, routes under Belay's protocol have not been read, and are like any other's.
-            let mut protocols = protocol::OF_STATIC_ROUTES.to_vec();
-            protocols.extend((!owned.has_routes(family)).then_some(protocol::BELAY));
-            found.extend(kernel.routes_by(family, &protocols, &mut keep)?);
-        }
+    let mut found = Vec::new();
+    for family in [Family::Ipv4, Family::Ipv6] {
+        let Some(dump) = Dump::needed(family, &sought, draft, job) else { continue };
+        let keep = |route: &Route| {
+            snapshot.static_routes.note(route, desired, &draft.owned);
+            snapshot.route_order.note(route);
+            matters(route)
+        };
+        found.extend(match dump {
+            Dump::All => kernel.routes_of(family, None, None, keep)?,
+            Dump::Static => {
+                // With none on record, routes under Belay's protocol have not been read, and are like any other's.
+                let mut protocols = protocol::OF_STATIC_ROUTES.to_vec();
+                protocols.extend((!owned.has_routes(family)).then_some(protocol::BELAY));
+                kernel.routes_by(family, &protocols, keep)?
+            }
+        });
+        snapshot.static_routes.families.insert(family);
     }
-    passed.families.extend(walked);
     found.iter_mut().for_each(|route| owned.complete(route));
     let any =
         !found.is_empty() || !snapshot.other_routes.is_empty() || !snapshot.route_order.is_empty();
     snapshot.routes.extend(found);
     Ok(any)
+}
+
+/// Which of other programs' routes are read.
+enum Dump {
+    Static,
+    All,
+}
+
+impl Dump {
+    fn needed(
+        family: Family,
+        sought: &BTreeSet<&RouteKey>,
+        draft: &Plan,
+        job: Job,
+    ) -> Option<Self> {
+        let seeks = sought.iter().any(|key| key.family() == family);
+        let flushes = !draft.flushes.is_empty();
+        let deletes = draft.steps.iter().any(|step| {
+            matches!(&step.write, Write::Kernel(Step::DeleteRoute(it)) if it.key.family() == family)
+        });
+        match family {
+            _ if flushes && job == Job::Change => Some(Self::All),
+            // An undo has to know which of the deleted routes were ahead of other programs'.
+            Family::Ipv4 if deletes && job == Job::Change => Some(Self::All),
+            Family::Ipv4 => (seeks || flushes).then_some(Self::Static),
+            // A sought route may be a later hop of a route of any protocol.
+            Family::Ipv6 if seeks => Some(Self::All),
+            Family::Ipv6 => (flushes || !draft.resets.is_empty()).then_some(Self::Static),
+        }
+    }
 }
 
 /// Routes that are wanted or on record, and do not show under Belay's own protocol.
@@ -194,7 +227,7 @@ fn sought_routes<'a>(
     // An IPv6 route hides behind another program's that has the same destination and metric, and any route may have been
     // rewritten by hand under another protocol.
     let may_hide = |key: &RouteKey, tag| {
-        tag != protocol::BELAY || key.destination.addr().is_ipv6() || !follows_own_writes
+        tag != protocol::BELAY || key.family() == Family::Ipv6 || !follows_own_writes
     };
     let recorded = owned.objects.iter().filter_map(|(object, &tag)| match object {
         Object::Route(key) if may_hide(key, tag) => Some(key),

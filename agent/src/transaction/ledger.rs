@@ -8,8 +8,8 @@ use belay_documents::secrets::Secrets;
 use belay_documents::{Change, Config};
 
 use super::state::{Journal, NotRestored, Running, Seen, Staged};
-use super::{Documents, Failure, Goal, State, Time, summarise};
-use crate::model::{Desired, FellBack, Outcome, Revision, Source, Verdict};
+use super::{Documents, Failure, Goal, State, Time};
+use crate::model::{Desired, FellBack, Outcome, Revision, Source, Verdict, summarise};
 use crate::plan::Undo;
 
 /// How often a revision is tried while neither it nor the old state reaches the controller.

@@ -58,5 +58,5 @@ pub use proposal::{Proposal, Subject, held_changes};
 pub use repair::{Repair, Upkeep};
 pub use request::{Caller, Guard, Offer, Options, Request, Submission, Trigger};
 pub use state::{Disruption, Pause, State};
-pub use survey::{Goal, Job, Survey, Target, Task, summarise};
+pub use survey::{Goal, Job, Survey, Target, Task};
 pub use time::Time;

@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use super::context::{Context, Handover};
 use super::ledger::OutcomeRecord;
-use super::{Completion, Effect, Job, Operation, State, Survey, Target, summarise};
-use crate::model::{Object, Owned, Setting, Value};
+use super::{Completion, Effect, Job, Operation, State, Survey, Target};
+use crate::model::{Object, Owned, Setting, Value, summarise};
 use crate::plan::{Planned, Write};
 
 /// One round is enough unless the kernel does something that the planner does not foresee, or a

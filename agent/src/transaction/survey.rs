@@ -5,10 +5,9 @@ use std::sync::Arc;
 
 use belay_documents::Config;
 use belay_documents::model::Family;
-use itertools::Itertools;
 
 use crate::model::nic::vf_count;
-use crate::model::{Desired, LinkId, LinkProperty, Owned, Setting, Snapshot, StaticRoutes, Step};
+use crate::model::{Desired, LinkId, LinkProperty, Owned, Setting, Snapshot, Step};
 use crate::plan::{Manner, Plan, Planned, Undo, Words, Write};
 use crate::resolve::{Fallback, Macs, Resolved};
 
@@ -94,9 +93,6 @@ pub struct Survey {
     pub plan: Plan,
     /// Why some settings could not be read. The plan leaves those out.
     pub unreadable: Vec<String>,
-    /// The static routes that the reading came across, so that finding the boot risks need not walk
-    /// the routing table again.
-    pub routes_passed: StaticRoutes,
     /// How the host will differ after its next boot, if the goal is documents.
     pub boot_risks: Vec<String>,
     /// In an undo that [has little left](Self::has_little_left), what is not as it was before the change.
@@ -169,11 +165,4 @@ impl Survey {
             )
         })
     }
-}
-
-/// The first few of what may be thousands of lines.
-pub fn summarise(items: &[String]) -> String {
-    const SHOWN: usize = 5;
-    let shown = items.iter().take(SHOWN).join("; ");
-    if items.len() > SHOWN { format!("{shown}; and {} more", items.len() - SHOWN) } else { shown }
 }

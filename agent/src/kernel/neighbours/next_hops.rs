@@ -6,12 +6,12 @@ use std::net::IpAddr;
 use belay_documents::Mac;
 
 use super::{Target, ask, targets};
-use crate::model::{Address, Device, Link, NextHop, Snapshot, protocol};
+use crate::model::{Address, Adjacency, Device, Link, Snapshot, protocol};
 
 /// The hops that answer now, with their MAC. One that needs no resolving, as in a tunnel, counts as
 /// answering and has none. This host's own addresses do not answer. Returns at the last answer, or in
 /// under 200 ms.
-pub fn resolve(host: &Snapshot, hops: &BTreeSet<NextHop>) -> BTreeMap<NextHop, Option<Mac>> {
+pub fn resolve(host: &Snapshot, hops: &BTreeSet<Adjacency>) -> BTreeMap<Adjacency, Option<Mac>> {
     let (mut answering, mut asked) = (BTreeMap::new(), Vec::new());
     for hop in hops {
         let Some(link) = host.link(&hop.link).filter(|link| !is_a_port(link, host)) else {
@@ -30,7 +30,7 @@ pub fn resolve(host: &Snapshot, hops: &BTreeSet<NextHop>) -> BTreeMap<NextHop, O
     });
     for (index, answer) in answers {
         let link = host.links.iter().find(|link| link.facts.index == index);
-        let hop = link.map(|link| NextHop { link: link.id.clone(), address: answer.address });
+        let hop = link.map(|link| Adjacency { link: link.id.clone(), address: answer.address });
         answering.extend(hop.map(|hop| (hop, Some(answer.holder))));
     }
     answering
@@ -43,7 +43,7 @@ fn is_a_port(link: &Link, host: &Snapshot) -> bool {
 }
 
 /// A gateway may ignore a question from outside its subnet.
-fn source(hop: &NextHop, host: &Snapshot) -> Option<IpAddr> {
+fn source(hop: &Adjacency, host: &Snapshot) -> Option<IpAddr> {
     let same_family = |it: &&Address| it.key.address.addr().is_ipv6() == hop.address.is_ipv6();
     let rank =
         |it: &&Address| (it.key.address.contains(&hop.address), it.protocol == protocol::BELAY);
