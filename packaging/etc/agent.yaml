@@ -3,7 +3,7 @@
 # Flags and BELAY_* variables win over this file, and this file wins over belay.* on the
 # kernel command line. The commented values are the defaults, where there is one.
 
-# The controller, or a list of addresses of the same one.
+# The controller, or a list of its replicas' URLs.
 #controller: https://controller.example:7443
 
 # From `belayctl token create`. It is needed only until the host has enrolled.
@@ -25,8 +25,8 @@
 # unattended-upgrades reboots for that file.
 #rebootFlag: true
 
-# When the NIC that carried management is gone and the controller has been out of reach for
-# rescueAfter, run DHCP on unclaimed NICs, also on the last management VLAN.
+# Once the controller has been out of reach for rescueAfter: run DHCP on spare NICs if the one that
+# led to it is gone, and fall back to an older revision if a first boot has cut the host off.
 #rescue: true
 #rescueAfter: 5m
 
