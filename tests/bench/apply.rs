@@ -122,7 +122,7 @@ fn run(program: Program, work: Work, foreign: u32) -> (Duration, Option<Duration
     let site = Site::new(foreign);
     let command = program.prepare(&site.host, work);
     let announcements = Announcements::of(&site.host);
-    // Or the first program to sync a file would pay for the set-up's writes.
+    // Otherwise the first program to sync a file would pay for the set-up's writes.
     nix::unistd::sync();
     let start = Instant::now();
     let mut process = command.spawn();

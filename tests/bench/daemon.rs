@@ -129,7 +129,7 @@ fn enrolled() -> (Controller, Host, Agent) {
     controller.ctl(&format!("machine approve {} --name host --yes", agent.id)).ok();
     controller.ctl("machine apply host - --yes").stdin(SMALL.belay()).ok();
     assert_eq!(host.addresses("eth0").len(), SMALL.addresses as usize);
-    eventually("it is connected", || host.status()["controller"]["connected"] == true);
+    host.wait_until_connected();
     (controller, host, agent)
 }
 

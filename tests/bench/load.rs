@@ -10,7 +10,7 @@ use crate::apply::{Program, SMALL, Site};
 use crate::daemon::time_repairs;
 use crate::work::Work;
 
-/// Two full passes fall into it.
+/// Long enough for two of the daemon's periodic full passes.
 const CHURN_SECONDS: u32 = 50;
 /// A start reads all links, and is not what is measured.
 const START_UP: Duration = Duration::from_secs(2);

@@ -10,7 +10,7 @@ use belay_tests::{Cmd, Controller, State, eventually, wait_for};
 use serde_json::json;
 
 use crate::server::{Manager, Server};
-use crate::site::{CONTROLLER_URL, Ping, Site};
+use crate::site::{Ping, Site};
 
 const NETWORK_SERVICES: &str = "port=0
 dhcp-range=192.0.2.100,192.0.2.199,12h
@@ -49,7 +49,7 @@ struct Scenario {
 }
 
 #[test]
-#[ignore = "too slow for CI"]
+#[ignore = "takes minutes; `scripts/test adoption` runs it"]
 fn ifupdown2_as_on_proxmox() {
     run(&Scenario {
         manager: Manager::Ifupdown2,
@@ -63,7 +63,7 @@ fn ifupdown2_as_on_proxmox() {
 }
 
 #[test]
-#[ignore = "too slow for CI"]
+#[ignore = "takes minutes; `scripts/test adoption` runs it"]
 fn netplan_with_cloud_init_on_debian_13() {
     run(&Scenario {
         manager: Manager::Netplan,
@@ -77,7 +77,7 @@ fn netplan_with_cloud_init_on_debian_13() {
 }
 
 #[test]
-#[ignore = "too slow for CI"]
+#[ignore = "takes minutes; `scripts/test adoption` runs it"]
 fn network_manager_with_dhcp() {
     run(&Scenario {
         manager: Manager::NetworkManager,
@@ -91,7 +91,7 @@ fn network_manager_with_dhcp() {
 }
 
 #[test]
-#[ignore = "too slow for CI"]
+#[ignore = "takes minutes; `scripts/test adoption` runs it"]
 fn ifupdown_with_dhclient_as_installed() {
     run(&Scenario {
         manager: Manager::Ifupdown,
@@ -192,13 +192,7 @@ impl Story<'_> {
     fn adopt(&mut self) {
         self.say("adopting");
         self.server.install("belay");
-        let id = self.controller.as_ref().map(|controller| {
-            self.server.sh(&format!("belay join {CONTROLLER_URL} {}", controller.token()));
-            wait_for("the machine is connected", || {
-                let machine = controller.ctl("machine list -o json").json()[0].take();
-                (machine["online"] == true).then(|| machine["id"].as_str().unwrap().to_owned())
-            })
-        });
+        let id = self.controller.as_ref().map(|controller| self.server.join(controller));
         let start = |address: &String| Ping::start(self.ping(address).args("-i 0.01"));
         let pings = Vec::from_iter(self.addresses.iter().map(start));
         let report = match self.controller.as_ref().zip(id) {

@@ -1,6 +1,6 @@
 //! A server that is already running under NetworkManager.
 
-use belay_tests::{eventually, wait_for};
+use belay_tests::eventually;
 
 use crate::server::{MAC, Manager, NIC, Server};
 use crate::site::{CONTROLLER_URL, Site};
@@ -24,11 +24,7 @@ fn a_link_is_taken_from_network_manager_and_handed_back() {
     let mut server = Server::new(&site, Manager::NetworkManager);
     server.wait_for_lease();
     server.install("belay");
-    server.sh(&format!("belay join {CONTROLLER_URL} {}", controller.token()));
-    let id = wait_for("the machine is connected", || {
-        let machine = controller.ctl("machine list -o json").json()[0].take();
-        (machine["online"] == true).then(|| machine["id"].as_str().unwrap().to_owned())
-    });
+    let id = server.join(&controller);
     let approve = format!("machine approve {id} --name web1 --role worker --nic {MAC}");
 
     println!("undoing a takeover");

@@ -8,10 +8,10 @@ use std::process::Command;
 use std::time::Duration;
 use std::{env, thread};
 
-use belay_tests::{Host, Process, debian_packages, wait_for};
+use belay_tests::{Controller, Host, Process, debian_packages, printed_path, wait_for};
 use serde_json::Value;
 
-use crate::site::Site;
+use crate::site::{CONTROLLER_URL, Site};
 
 pub const NIC: &str = "enp0s2";
 pub const MAC: &str = "52:54:00:12:00:01";
@@ -51,9 +51,7 @@ impl Manager {
             Self::Netplan => "cloud",
         };
         let script = concat!(env!("CARGO_MANIFEST_DIR"), "/boot/image/build.sh");
-        let output = Command::new(script).arg(name).output().unwrap();
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        String::from_utf8(output.stdout).unwrap().trim().into()
+        printed_path(Command::new(script).arg(name))
     }
 }
 
@@ -167,6 +165,16 @@ impl Server {
             "mountpoint -q /mnt/packages || mount -t 9p -o ro,msize=512000 packages /mnt/packages
              dpkg --install /mnt/packages/{package}_*.deb"
         ));
+    }
+
+    /// Enrols the installed agent, waits until it is connected, and gives the machine's ID.
+    #[track_caller]
+    pub fn join(&mut self, controller: &Controller) -> String {
+        self.sh(&format!("belay join {CONTROLLER_URL} {}", controller.token()));
+        wait_for("the machine is connected", || {
+            let machine = controller.ctl("machine list -o json").json()[0].take();
+            (machine["online"] == true).then(|| machine["id"].as_str().unwrap().to_owned())
+        })
     }
 
     /// `belay status`.

@@ -77,8 +77,8 @@ fn networkd_makes_the_same_link_from_the_boot_file() {
         host.file("with-umask", "umask 077; exec \"$@\"");
         apply.under("sh with-umask").ok();
         assert_eq!((mode(&host, NETWORKD), mode(&host, "/etc/systemd/network")), (0o644, 0o755));
-        host.file(
-            "root/etc/systemd/network/10-site.network",
+        host.write(
+            "/etc/systemd/network/10-site.network",
             "[Match]\nName=eth*\n[Link]\nMTUBytes=1300\n",
         );
         boot_networkd(&host, "/etc/systemd/network", mtu, addresses);
@@ -89,8 +89,8 @@ fn networkd_makes_the_same_link_from_the_boot_file() {
 fn netplan_accepts_the_boot_file_and_lets_it_win() {
     let (host, _peer) = hosts();
     declare(&host, &format!("{STORAGE}, persist: auto"));
-    host.file(
-        "root/etc/netplan/99-site.yaml",
+    host.write(
+        "/etc/netplan/99-site.yaml",
         "network: {ethernets: {eth1: {mtu: 1300, dhcp4: true}}}",
     );
     declare(&host, &format!("{STORAGE}, persist: auto"));
@@ -108,7 +108,7 @@ fn a_netplan_file_from_windows_still_decides_the_section() {
     let (host, _peer) = hosts();
     let text = "\u{feff}network:\r\n  bridges:\r\n    eth1: {}\r\n";
     for bytes in [text.into(), Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes))] {
-        host.file("root/etc/netplan/50-site.yaml", bytes);
+        host.write("/etc/netplan/50-site.yaml", bytes);
         declare(&host, &format!("{STORAGE}, persist: netplan"));
         assert!(fs::read_to_string(host.path(NETPLAN)).unwrap().contains("bridges:"));
     }

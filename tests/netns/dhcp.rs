@@ -55,7 +55,7 @@ impl Lab {
 
     #[track_caller]
     fn wait_until_status_names(&self, holder: &Host) {
-        let mac = holder.link("eth0")["address"].as_str().unwrap().to_owned();
+        let mac = holder.mac("eth0");
         let warning = format!("declined 192.0.2.100 from DHCP: {mac} is using it");
         eventually(&warning, || self.host.status()["warnings"].to_string().contains(&warning));
     }
@@ -89,7 +89,7 @@ fn fixed_address() -> String {
 #[test]
 fn a_lease_brings_its_routes_mtu_resolver_and_hostname_and_takes_them_away_again() {
     let lab = Lab::new();
-    let mac = lab.host.link("eth0")["address"].as_str().unwrap().to_owned();
+    let mac = lab.host.mac("eth0");
     let _server = lab.switch.dnsmasq(&format!(
         "{ONE_ADDRESS}\ndhcp-host={mac},db7\ndomain=lab.example\ndhcp-option=option:mtu,1400\n\
          dhcp-option=option:dns-server,192.0.2.53\ndhcp-option=option:domain-search,a.example,b.a.example"
@@ -278,7 +278,7 @@ fn a_gateway_that_answers_for_every_address_is_no_conflict_and_hides_none() {
     // A static address is checked in the same way.
     squatter.ip("address add 192.0.2.10/24 dev eth0");
     let refusal = lab.host.belay("apply -").stdin(fixed_address()).run().exited(1);
-    let mac = squatter.link("eth0")["address"].as_str().unwrap().to_owned();
+    let mac = squatter.mac("eth0");
     assert!(refusal.stderr.contains(&format!("is in use by {mac}")), "{refusal}");
     squatter.ip("address flush dev eth0");
     lab.apply(&fixed_address());
@@ -406,7 +406,7 @@ fn another_clients_lease_is_left_alone_when_other_links_are_named() {
 fn dhcpv6_leases_an_address_and_confirms_it_after_a_restart() {
     let mut lab = Lab::new();
     lab.switch.ip("address add 2001:db8::1/64 dev br0 nodad");
-    let mac = lab.host.link("eth0")["address"].as_str().unwrap().to_owned();
+    let mac = lab.host.mac("eth0");
     let server = lab.switch.dnsmasq(&format!(
         "enable-ra\ndhcp-range=2001:db8::100,2001:db8::100,64,1h\ndhcp-host=id:00:03:00:01:{mac},db6\n\
          dhcp-option=option6:dns-server,[2001:db8::53]\ndhcp-option=option6:domain-search,six.example"

@@ -23,14 +23,14 @@ fn metrics_follow_a_host_through_approval_drift_a_rollback_and_a_held_change() {
     let (host, switch) = (Host::new("host"), Host::switch("switch", "192.0.2.1/24"));
     let [nic, spare] = ["eth0", "eth1"].map(|name| {
         host.plug(name, &switch);
-        host.link(name)["address"].as_str().unwrap().to_owned()
+        host.mac(name)
     });
     host.ip("address add 192.0.2.10/24 dev eth0");
     let _dnsmasq = switch.dnsmasq("dhcp-range=192.0.2.100,192.0.2.100,1h");
     let controller =
         Controller::start_with(&switch, "192.0.2.1:7443", |it| it.args("--metrics :9744"));
     // The agent listens on an address that it does not have yet.
-    host.file("root/etc/belay/agent.yaml", "metrics: 192.0.2.100:9743");
+    host.write("/etc/belay/agent.yaml", "metrics: 192.0.2.100:9743");
     let agent = controller.join(&host);
     let fleet = || switch.curl("http://127.0.0.1:9744/metrics").ok();
     let own = || host.curl("http://192.0.2.100:9743/metrics").run().stdout;

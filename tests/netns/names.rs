@@ -35,7 +35,7 @@ fn every_kind_of_resolv_conf_is_set_and_then_restored_exactly() {
             fs::set_permissions(path, Permissions::from_mode(0o664)).unwrap();
         },
         |host, path| {
-            host.file("root/run/systemd/resolve/stub-resolv.conf", "nameserver 127.0.0.53\n");
+            host.write("/run/systemd/resolve/stub-resolv.conf", "nameserver 127.0.0.53\n");
             symlink("../run/systemd/resolve/stub-resolv.conf", path).unwrap();
         },
         |_, path| symlink("../run/gone/resolv.conf", path).unwrap(),
@@ -127,14 +127,11 @@ fn a_resolver_that_cannot_find_the_controller_is_rolled_back() {
     let run =
         format!("run --controller https://controller.example:7443 --token {}", controller.token());
     let _daemon = host.start_daemon(host.belay(&run));
-    eventually("the agent is connected", || host.status()["controller"]["connected"] == true);
+    host.wait_until_connected();
     let id = host.status()["controller"]["machineId"].as_str().unwrap().to_owned();
     controller.ctl(&format!("machine approve {id} --yes")).ok();
 
-    let flags = format!(
-        "--nic {} --address 192.0.2.10/24 --dns 192.0.2.53",
-        host.link("eth0")["address"].as_str().unwrap()
-    );
+    let flags = format!("--nic {} --address 192.0.2.10/24 --dns 192.0.2.53", host.mac("eth0"));
     let set = controller.ctl(&format!("machine set {id} --yes --confirm-within 3s {flags}"));
     let outcome = set.run().exited(1).to_string();
     assert!(outcome.to_lowercase().contains("rolled"), "{outcome}");

@@ -49,7 +49,7 @@ fn enrol(controller: &Controller, n: usize, urls: &[String]) -> (Host, Process) 
     let id = wait_for("the host has enrolled", || {
         host.status()["controller"]["machineId"].as_str().map(String::from)
     });
-    let mac = host.link("eth0")["address"].as_str().unwrap().to_owned();
+    let mac = host.mac("eth0");
     let flags =
         format!("--name h{n} --nic {mac} --address {} --hold 100ms --timeout 170s", address(n));
     controller.ctl(&format!("machine approve {id} {flags}")).ok();
@@ -303,7 +303,7 @@ fn a_data_folder_moves_to_postgresql_and_back_and_its_host_notices_nothing() {
     let (migrate, database) =
         (format!("migrate --to {}", Postgres::URL), format!("--database {}", Postgres::URL));
     let carries_on = |controller: &Controller| {
-        eventually("the host is back", || controller.machine("h0")["online"] == true);
+        controller.wait_until_online("h0", true);
         assert_eq!(controller.machine("h0")["condition"], "in-sync");
         assert_eq!(controller.ctl("machine history h0 -o json").json(), history);
     };

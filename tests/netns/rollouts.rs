@@ -5,7 +5,7 @@ mod hooks;
 mod large;
 mod racks;
 
-use belay_tests::{Agent, Cmd, Controller, Host, eventually, wait_for};
+use belay_tests::{Agent, Cmd, Controller, Host, eventually};
 use serde_json::Value;
 
 use crate::folders::{LINK, encrypted, example, with_key};
@@ -42,7 +42,7 @@ impl Fleet {
     }
 
     fn approval(&self, n: usize) -> Cmd {
-        let (id, name, mac) = (&self.agents[n].id, self.hosts[n].name(), self.mac(n, "eth0"));
+        let (id, name, mac) = (&self.agents[n].id, self.hosts[n].name(), self.hosts[n].mac("eth0"));
         let role = if name.starts_with("control") { "control-plane" } else { "worker" };
         self.controller.ctl(&format!(
             "machine approve {id} --name {name} --role {role} --label rack=r{} --nic {mac} --address {} {QUICK}",
@@ -59,23 +59,12 @@ impl Fleet {
         }
     }
 
-    fn mac(&self, n: usize, link: &str) -> String {
-        self.hosts[n].link(link)["address"].as_str().unwrap().into()
-    }
-
     fn list_hosts(&self) {
         let node = |(n, host): (usize, &Host)| {
             format!("- {{host: {}, role: worker, ip: 192.0.2.{}}}\n", host.name(), 10 + n)
         };
-        self.write(
-            "topf.yaml",
-            &self
-                .hosts
-                .iter()
-                .enumerate()
-                .map(node)
-                .fold("nodes:\n".into(), |all: String, one| all + &one),
-        );
+        let nodes = String::from_iter(self.hosts.iter().enumerate().map(node));
+        self.write("topf.yaml", &format!("nodes:\n{nodes}"));
     }
 
     fn write(&self, name: &str, content: &str) {
@@ -100,16 +89,12 @@ impl Fleet {
 
     fn take_offline(&mut self, n: usize) {
         self.agents[n].process.stop();
-        eventually("it is offline", || {
-            self.controller.machine(&self.agents[n].id)["online"] == false
-        });
+        self.controller.wait_until_online(&self.agents[n].id, false);
     }
 
     fn bring_back(&mut self, n: usize, run: &str) {
         self.agents[n].process = self.hosts[n].start_daemon(self.hosts[n].belay("run").args(run));
-        eventually("it is online", || {
-            self.controller.machine(&self.agents[n].id)["online"] == true
-        });
+        self.controller.wait_until_online(&self.agents[n].id, true);
     }
 }
 
@@ -259,7 +244,7 @@ fn held_changes_wait_for_reboots_that_go_one_at_a_time() {
 
     let mut start = fleet.start("--reboot").spawn();
     for n in 0..2 {
-        wait_for("the host is asked to reboot", || asked(&fleet)[n].then_some(()));
+        eventually("the host is asked to reboot", || asked(&fleet)[n]);
         fleet.take_offline(n);
         fleet.hosts[n].reboot();
         assert_eq!(asked(&fleet), [true, n == 1]);
@@ -407,7 +392,10 @@ fn a_provider_that_lists_no_hosts_changes_none() {
 fn a_bad_patch_that_its_first_host_only_stored_still_reaches_one_host() {
     let mut fleet = Fleet::new(3);
     fleet.hosts[0].plug("eth1", &fleet.controller.host);
-    fleet.controller.ctl(&format!("machine set h0 --nic {} {QUICK}", fleet.mac(0, "eth1"))).ok();
+    fleet
+        .controller
+        .ctl(&format!("machine set h0 --nic {} {QUICK}", fleet.hosts[0].mac("eth1")))
+        .ok();
     (1..3).for_each(|n| fleet.take_offline(n));
     fleet.write("all/down.yaml", &format!("{LINK}up: false\n"));
     // The boot check would refuse this patch before any host could store it.

@@ -7,6 +7,8 @@ mod views;
 use belay_tests::{Browser, Controller, Host, eventually};
 
 const PAGE: &str = "http://127.0.0.1:7444";
+/// Nothing on the switch answers there.
+const ASTRAY: &str = "203.0.113.10/24";
 
 fn serve(host: &Host, flags: &str) -> Controller {
     Controller::start_with(host, "192.0.2.1:7443", |command| command.args(flags))
@@ -14,6 +16,13 @@ fn serve(host: &Host, flags: &str) -> Controller {
 
 fn link(controller: &Controller, flags: &str) -> String {
     controller.ctl("web login").args(flags).ok().trim().into()
+}
+
+/// Takes screenshots of the page, and demands that it fits a phone.
+#[track_caller]
+fn look_at(browser: &Browser, name: &str) {
+    browser.screenshots(name);
+    assert!(browser.fits(Browser::PHONE), "{name} is too wide for a phone");
 }
 
 fn send_form(browser: &Browser) {
@@ -26,7 +35,7 @@ fn an_operator_approves_edits_and_rolls_back_a_host_in_a_browser() {
     let (host, switch) = (Host::new("new-host"), Host::switch("tor-1", "192.0.2.1/24"));
     let [first, second] = ["eth0", "eth1"].map(|nic| {
         host.plug(nic, &switch);
-        host.link(nic)["address"].as_str().unwrap().to_owned()
+        host.mac(nic)
     });
     host.ip("address add 192.0.2.10/24 dev eth0");
     let controller = serve(&switch, "--web 127.0.0.1:7444");
@@ -38,7 +47,7 @@ fn an_operator_approves_edits_and_rolls_back_a_host_in_a_browser() {
     browser.wait_for_text("#hosts", "No host has enrolled yet");
 
     let rebooted = host.path("/rebooted");
-    host.file("root/etc/belay/agent.yaml", format!("rebootCommand: touch {}", rebooted.display()));
+    host.write("/etc/belay/agent.yaml", format!("rebootCommand: touch {}", rebooted.display()));
     let agent = controller.join(&host);
     browser.wait_for_text("#hosts", "new-host");
     eventually("the switch is seen", || {

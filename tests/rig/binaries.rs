@@ -9,7 +9,7 @@ use std::sync::{LazyLock, Mutex, PoisonError};
 use crate::Host;
 
 /// Names a folder of binaries to use as they are.
-pub const PREBUILT: &str = "BELAY_TEST_BINARIES";
+const PREBUILT: &str = "BELAY_TEST_BINARIES";
 
 /// Under a host's prefix, a link to the programs that it runs in place of today's.
 const INSTALLED: &str = "/installed-programs";

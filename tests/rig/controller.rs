@@ -93,6 +93,13 @@ impl Controller {
         self.ctl(&format!("machine show {id} -o json")).json()
     }
 
+    /// Waits until the controller shows a machine as online, or as offline.
+    #[track_caller]
+    pub fn wait_until_online(&self, id: &str, online: bool) {
+        let state = if online { "online" } else { "offline" };
+        eventually(&format!("{id} is {state}"), || self.machine(id)["online"] == online);
+    }
+
     /// Starts the daemon on `host` with a new token, and waits until the machine is pending.
     #[track_caller]
     pub fn join(&self, host: &Host) -> Agent {
@@ -110,6 +117,12 @@ impl Controller {
 }
 
 impl Host {
+    /// Waits until this host's daemon says that it is connected to a controller.
+    #[track_caller]
+    pub fn wait_until_connected(&self) {
+        eventually("the agent is connected", || self.status()["controller"]["connected"] == true);
+    }
+
     /// `belay-controller` with no arguments but these.
     pub fn belay_controller(&self, args: &str) -> Cmd {
         Cmd::new(self, binaries::controller(self)).args(args)

@@ -94,6 +94,11 @@ impl Host {
         path
     }
 
+    /// Writes a file such as `/etc/hosts` under the prefix, and gives its path.
+    pub fn write(&self, path: &str, content: impl AsRef<[u8]>) -> PathBuf {
+        self.file(&format!("root/{}", path.trim_start_matches('/')), content)
+    }
+
     /// A command line, split at white space. Add arguments that hold any with [`Cmd::arg`].
     pub fn command(&self, line: &str) -> Cmd {
         let (program, args) = line.split_once(' ').unwrap_or((line, ""));

@@ -26,6 +26,8 @@ pub mod sequences;
 mod servers;
 mod state;
 
+use std::path::PathBuf;
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
@@ -83,6 +85,14 @@ pub fn entry<'a>(list: &'a Value, key: &str, value: &str) -> &'a Value {
         Some(entry) => entry,
         None => panic!("no {key} is {value} in {list:#}"),
     }
+}
+
+/// Runs a script that fetches or builds something, and gives the path that it prints.
+#[track_caller]
+pub fn printed_path(script: &mut Command) -> PathBuf {
+    let output = script.output().unwrap();
+    assert!(output.status.success(), "{script:?}:\n{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap().trim().into()
 }
 
 /// A number from `/proc/ID/status`, such as `RssAnon`. `None` once the process or thread has ended.

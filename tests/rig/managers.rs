@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::OnceLock;
 
-use crate::{Cmd, Host, Process, eventually, guest};
+use crate::{Cmd, Host, Process, eventually, guest, printed_path};
 
 /// Gives the host an `/etc`, a `/run` and a `/var` that are those under its prefix, and adds `$1` to its `/usr`.
 const MOVE_IN: &str = r#"
@@ -26,7 +26,8 @@ const MOVE_IN: &str = r#"
     mount -o remount,bind,ro /sys
 "#;
 
-/// Downloads them once. A test in the guest calls this before `guest::run`, since the guest has no network.
+/// Downloads the managers' packages once, and gives their folder. A test in the guest calls this before
+/// `guest::run`, since the guest has no network.
 pub fn fetch_managers() -> &'static Path {
     static FOLDER: OnceLock<PathBuf> = OnceLock::new();
     FOLDER.get_or_init(|| {
@@ -35,11 +36,9 @@ pub fn fetch_managers() -> &'static Path {
             return fs::read_to_string(note).unwrap().into();
         }
         let script = concat!(env!("CARGO_MANIFEST_DIR"), "/rig/fetch-managers.sh");
-        let fetched = Command::new(script).output().unwrap();
-        assert!(fetched.status.success(), "{}", String::from_utf8_lossy(&fetched.stderr));
-        let folder = str::from_utf8(&fetched.stdout).unwrap().trim();
-        fs::write(note, folder).unwrap();
-        folder.into()
+        let folder = printed_path(&mut Command::new(script));
+        fs::write(note, folder.to_str().unwrap()).unwrap();
+        folder
     })
 }
 

@@ -65,6 +65,12 @@ impl Host {
         self.ip_json(&format!("address show dev {name}")).remove(0)
     }
 
+    /// The MAC that a link has now.
+    #[track_caller]
+    pub fn mac(&self, link: &str) -> String {
+        text(&self.link(link)["address"]).into()
+    }
+
     /// A link's addresses with their prefix lengths, sorted, without the link-local ones.
     #[track_caller]
     pub fn addresses(&self, link: &str) -> Vec<String> {
@@ -96,6 +102,14 @@ impl Host {
         let output = self.command("ethtool").args(option).arg(link).ok();
         let pairs = output.lines().filter_map(|line| line.split_once(':'));
         pairs.map(|(key, value)| (key.trim().into(), value.trim().into())).collect()
+    }
+
+    /// Adds an nftables rule for incoming or outgoing packets. `table` is a family and a name, such
+    /// as `ip block`, and `hook` is `input` or `output`.
+    #[track_caller]
+    pub fn firewall(&self, table: &str, hook: &str, rule: &str) {
+        let chain = format!("type filter hook {hook} priority 0; {rule};");
+        self.command("nft -f -").stdin(format!("table {table} {{ chain c {{ {chain} }}; }}")).ok();
     }
 
     /// Sends one ping.

@@ -41,12 +41,11 @@ impl Member {
         host.plug("eth0", &controller.host);
         host.plug("eth1", &controller.host);
         host.ip(&format!("address add {address} dev eth0"));
-        let (agent, mac) = (controller.join(&host), host.link("eth0")["address"].clone());
+        let (agent, mac) = (controller.join(&host), host.mac("eth0"));
         let approve = format!(
-            "machine approve {} --name {name} --label rack=r1 --nic {} --address {address} \
+            "machine approve {} --name {name} --label rack=r1 --nic {mac} --address {address} \
              --gateway 192.0.2.1 --dns 192.0.2.1 {QUICK}",
-            agent.id,
-            mac.as_str().unwrap()
+            agent.id
         );
         controller.ctl(&approve).ok();
         Self { confirmed: host.state(), host, agent, address }

@@ -120,7 +120,7 @@ impl Tour {
         });
         self.ctl("machine show", &id, 0);
         self.ctl("machine show", "nobody", 2);
-        let mac = self.host.link("eth0")["address"].as_str().unwrap().to_owned();
+        let mac = self.host.mac("eth0");
         let fields = format!(
             "{id} --name h --label rack=r1 --nic {mac} --address 192.0.2.10/24 --gateway 192.0.2.1 \
              --dns 192.0.2.1"
@@ -213,7 +213,7 @@ fn tour(programs: Option<&Path>) -> Tour {
     tour.changes(&id);
     // A connected host would race the CA's rotation, and report something else each time.
     daemon.stop();
-    eventually("the host is offline", || tour.controller.machine(&id)["online"] == false);
+    tour.controller.wait_until_online(&id, false);
     tour.access();
     tour.removal(&id);
     tour

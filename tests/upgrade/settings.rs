@@ -18,13 +18,12 @@ fn they_take_effect_with_the_first_revision_after_the_upgrade_and_go_with_its_ro
     host.ip("address add 192.0.2.10/24 dev eth0");
     host.set_sysctl(KEY, "0");
     let mut agent = controller.join(&host);
-    let (id, mac) = (agent.id.clone(), host.link("eth0")["address"].clone());
+    let (id, nic) = (agent.id.clone(), host.mac("eth0"));
     let change = |controller: &Controller, command: &str, input: &str| {
         let (verb, rest) = command.split_once(' ').unwrap_or((command, ""));
         let line = format!("machine {verb} {id} {rest} --hold 100ms --timeout 170s");
         controller.ctl(&line).stdin(input).ok();
     };
-    let nic = mac.as_str().unwrap();
     change(&controller, &format!("approve --name a --nic {nic} --address 192.0.2.10/24"), "");
     let settings = sysctls(&format!("{KEY}=2"))
         + &static_host("192.0.2.5", &["registry"])

@@ -17,7 +17,8 @@ const HYPERVISOR: &str = "
     ip link add blue up type vrf table 7; ip link add anycast up master blue type dummy
     ip address add 10.9.9.9/32 dev anycast";
 
-/// But for what a link gets at random, what only STP reads, the guest's port, and how the routes were added.
+/// The host's state, without what may differ after a boot: random MACs, settings that only STP reads, the
+/// virtual machine's port, and how the routes were added.
 fn lasting(host: &Host) -> State {
     let State(mut lines) = host.details().unmarked();
     let is_chance = |line: &str| {

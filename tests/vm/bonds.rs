@@ -135,7 +135,7 @@ fn move_to_the_bond(guest: &Guest, reboot: bool) {
     host.belay("apply -").stdin(on_dhcp).ok();
     daemon.stop();
     daemon = host.start_daemon(host.belay(&run));
-    eventually("the agent is connected", || host.status()["controller"]["connected"] == true);
+    host.wait_until_connected();
     let id = host.status()["controller"]["machineId"].as_str().unwrap().to_owned();
     controller
         .ctl(&format!("machine approve {id} --yes --hold 100ms --mode now --nic {}", guest::mac(1)))
@@ -157,7 +157,8 @@ fn move_to_the_bond(guest: &Guest, reboot: bool) {
         host.reboot();
         daemon = host.daemon();
     } else {
-        // The old state gets as long again, and the far bond takes some 10 s to give up on LACP.
+        // The undone network gets the same window to reach the controller, and needs some 10 s of it,
+        // since the far bond first has to give up on LACP.
         set(101, "--mode now --confirm-within 30s").run().exited(1);
         assert_eq!(host.addresses("eth0"), ["192.0.2.100/24"]);
         assert_eq!(host.link("eth0")["address"], guest::mac(1));
@@ -317,8 +318,9 @@ fn an_uplink_keeps_its_mac_and_lease_in_a_bond_whichever_member_comes_first() {
         for late in [None, Some("eth1")] {
             daemon.stop();
             host.reboot();
-            let _hidden = late
-                .map(|link| host.sh(&format!("ip netns add away; ip link set {link} netns away")));
+            if let Some(link) = late {
+                host.sh(&format!("ip netns add away; ip link set {link} netns away"));
+            }
             daemon = host.daemon();
             eventually("the bond has the lease", || {
                 host.ip("address").contains(&leased[0]) && host.status()["trial"].is_null()

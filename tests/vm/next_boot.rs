@@ -55,7 +55,7 @@ fn a_bond_takes_its_members_address_and_its_vlans_follow_its_mtu_as_at_boot() {
         eventually("the boot gives the same", || host.state() == live);
         daemon.stop();
 
-        // As a release that did not know better left it: a start reports it, and the next change mends it.
+        // A VLAN's MTU lags behind its parent's. A start only reports that, and the next change mends it.
         host.ip("link set bond0.20 mtu 1500");
         let _daemon = host.daemon();
         assert_mentions(&host.status()["bootRisks"], &["bond0.20 has MTU 1500 now, and 9000"]);

@@ -25,8 +25,7 @@ fn documents(ring: u32, count: u32, vf: Value) -> String {
 }
 
 fn sriov(count: u32, vfs: Vec<Value>) -> String {
-    let fields = json!({"apiVersion": "belay/v1alpha1", "kind": "SRIOVConfig", "name": "net0", "numVFs": count, "vfs": vfs});
-    format!("---\n{fields}\n")
+    document("SRIOVConfig", "net0", json!({"numVFs": count, "vfs": vfs}))
 }
 
 fn first_vf() -> Value {

@@ -46,7 +46,7 @@ fn site(guest: &Guest, manager: &str) -> (Host, Host) {
 
 fn give_networkd_another_link(host: &Host) {
     host.ip("link add kept type dummy");
-    host.file("root/etc/systemd/network/b.network", "[Match]\nName=kept\n");
+    host.write("/etc/systemd/network/b.network", "[Match]\nName=kept\n");
 }
 
 fn apply(guest: &Guest, host: &Host, documents: &str) -> Cmd {
@@ -60,7 +60,7 @@ fn a_proxmox_stack_is_taken_from_ifupdown2_without_losing_a_ping_and_handed_back
     guest::run(|guest| {
         let (host, switch) = site(guest, "ifupdown2");
         switch.sh("ip link add link eth0 name ten up type vlan id 10; ip address add 192.0.2.1/24 dev ten");
-        host.file("root/etc/network/interfaces", PROXMOX);
+        host.write("/etc/network/interfaces", PROXMOX);
         host.sh("ifup -a");
         eventually("the host answers", || switch.reaches("192.0.2.10"));
         let doctor = host.belay_without_prefix(guest, "doctor").confined().run().stdout;
@@ -113,20 +113,20 @@ fn a_proxmox_host_boots_after_its_gui_has_rewritten_the_file_and_belay_has_relea
         let (host, switch) = site(guest, "ifupdown2");
         switch.sh("ip link add link eth0 name ten up type vlan id 10; ip address add 192.0.2.1/24 dev ten");
         let interfaces = format!("{PROXMOX}    gateway 192.0.2.1\n");
-        host.file("root/etc/network/interfaces", &interfaces);
+        host.write("/etc/network/interfaces", &interfaces);
         host.sh("ifup -a");
         let (before, vlans) = (host.addresses("vmbr0.10"), host.bridge_vlans());
-        host.file(
-            "root/etc/network/interfaces",
+        host.write(
+            "/etc/network/interfaces",
             interfaces.replace("slaves eth0", "slaves eth0 eth1"),
         );
         assert_mentions(host.belay("adopt").run().exited(1).stderr, &["the port eth1 of bond0"]);
-        host.file("root/etc/network/interfaces", &interfaces);
+        host.write("/etc/network/interfaces", &interfaces);
         let documents = host.belay("export").ok();
         host.belay("adopt").confined().ok();
 
         let rewritten = "auto lo\niface lo inet loopback\n\niface eth0 inet manual\n";
-        host.file("root/etc/network/interfaces", rewritten);
+        host.write("/etc/network/interfaces", rewritten);
         host.sh("ifreload -a");
         host.apply(&documents).confined().ok();
         eventually("the host answers", || switch.reaches("192.0.2.10"));
@@ -145,7 +145,7 @@ fn an_undo_gives_ifupdown_its_dhclient_back() {
         let (host, switch) = site(guest, "ifupdown");
         switch.ip("address add 192.0.2.1/24 dev eth0");
         let _server = switch.dnsmasq("port=0\ndhcp-range=192.0.2.100,192.0.2.199,12h");
-        host.file("root/etc/network/interfaces", "auto eth0\niface eth0 inet dhcp\n");
+        host.write("/etc/network/interfaces", "auto eth0\niface eth0 inet dhcp\n");
         host.sh("ifup -a");
         let (leased, first) = (host.addresses("eth0"), host.sh("cat /run/dhclient.eth0.pid"));
         let documents =
@@ -172,8 +172,8 @@ fn old_and_new_networkd_let_go_without_costing_slaac_and_take_the_link_back() {
             host.install_manager(version);
             switch.ip("address add 2001:db8::1/64 dev eth0 nodad");
             let _router = switch.dnsmasq("port=0\ndhcp-range=2001:db8::,ra-only");
-            host.file(
-                "root/etc/systemd/network/a.network",
+            host.write(
+                "/etc/systemd/network/a.network",
                 "[Match]\nName=eth0\n[Network]\nAddress=192.0.2.9/24\n",
             );
             give_networkd_another_link(&host);
@@ -215,11 +215,8 @@ fn a_lease_is_confirmed_again_after_networkd_has_released_it() {
         let dhcpd = format!("{} -d --no-pid -cf dhcpd.conf -lf dhcpd.leases", dhcpd.display());
         let server = switch.command(&dhcpd).spawn();
         server.wait_for_log("Server starting service");
-        host.file("root/etc/hostname", "host\n");
-        host.file(
-            "root/etc/systemd/network/a.network",
-            "[Match]\nName=eth0\n[Network]\nDHCP=ipv4\n",
-        );
+        host.write("/etc/hostname", "host\n");
+        host.write("/etc/systemd/network/a.network", "[Match]\nName=eth0\n[Network]\nDHCP=ipv4\n");
         // Only a networkd that keeps a link is reloaded, and so gets to send a RELEASE.
         give_networkd_another_link(&host);
         let _networkd = host.start_manager("systemd-networkd");

@@ -64,7 +64,7 @@ fn the_page_shows_a_real_bond_vlan_and_volume_and_reboots_the_host_into_a_held_c
         let mut site = Site::new(guest);
         let rebooted = site.host.path("/rebooted");
         let settings = format!("rebootCommand: touch {}", rebooted.display());
-        site.host.file("root/etc/belay/agent.yaml", settings);
+        site.host.write("/etc/belay/agent.yaml", settings);
         let mut agent = site.controller.join(&site.host);
         let change = |command: &str| site.controller.ctl(command).args("--yes --hold 100ms");
         change(&format!("machine approve {} --name node1 --bond-mode 802.3ad", agent.id))

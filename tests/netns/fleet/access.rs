@@ -23,6 +23,7 @@ fn cas_trusted(host: &Host) -> usize {
     enrolment(host, "/caBundle").matches("BEGIN CERTIFICATE").count()
 }
 
+#[track_caller]
 fn connection_error(host: &Host) -> String {
     wait_for("the agent reports an error", || {
         host.status()["controller"]["error"].as_str().map(String::from)

@@ -8,7 +8,7 @@ use super::{ADDRESS, Site};
 #[test]
 fn a_host_is_approved_changed_live_and_flagged_for_a_reboot() {
     let mut site = Site::pending();
-    let (first, second) = (site.mac("eth0"), site.mac("eth1"));
+    let (first, second) = (site.host.mac("eth0"), site.host.mac("eth1"));
     assert_eq!(site.machine()["state"], "pending");
     assert_mentions(site.ctl("show", "").ok(), &[&second]);
 
@@ -43,7 +43,7 @@ fn a_typo_changes_nothing_and_is_answered_with_the_choices() {
     let before = site.ctl("history", "").ok();
     let refused = site.ctl("approve", "--name db1 --nic 00:00:5e:00:53:01").run().exited(2);
     assert_mentions(&refused.stderr, &["--nic: this machine has no NIC with the permanent MAC"]);
-    assert_mentions(&refused.stderr, &[&format!("{} (eth0)", site.mac("eth0"))]);
+    assert_mentions(&refused.stderr, &[&format!("{} (eth0)", site.host.mac("eth0"))]);
     assert_mentions(
         &site.ctl("set", "--dns 192.0.2.53").run().exited(1).stderr,
         &["approve it first"],
@@ -58,7 +58,8 @@ fn a_typo_changes_nothing_and_is_answered_with_the_choices() {
 #[test]
 fn a_terminal_is_shown_a_pending_hosts_plan_and_asked_first() {
     let site = Site::pending();
-    let flags = format!("--nic {} --address {ADDRESS} --address 192.0.2.11/24", site.mac("eth0"));
+    let flags =
+        format!("--nic {} --address {ADDRESS} --address 192.0.2.11/24", site.host.mac("eth0"));
     site.switch.file("on-terminal", r#"exec script --quiet --return --command "$*" /dev/null"#);
     let answering =
         |answer| site.change("approve", &flags).under("sh on-terminal").stdin(answer).run();

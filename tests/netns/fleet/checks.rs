@@ -144,11 +144,7 @@ fn an_mtu_that_the_switch_does_not_carry_is_undone(net: Net) {
 
     // Only the way back is too narrow.
     site.switch.ip(&format!("link set {port} mtu 9000"));
-    let chain = "type filter hook input priority 0; meta length > 1500 drop;";
-    site.host
-        .command("nft -f -")
-        .stdin(format!("table inet narrow {{ chain in {{ {chain} }}; }}"))
-        .ok();
+    site.host.firewall("inet narrow", "input", "meta length > 1500 drop");
     site.undoes(&jumbo, &["the mtu check fails"]);
 
     site.keeps(&jumbo, "--skip-check mtu");

@@ -4,6 +4,7 @@ use belay_tests::{Controller, Host, assert_mentions, eventually, wait_for};
 
 use super::{ADDRESS, LISTEN, Site, cabled};
 
+#[track_caller]
 fn connection_error(host: &Host, expected: &str) {
     eventually(&format!("the agent says {expected:?}"), || {
         host.status()["controller"]["error"].as_str().is_some_and(|error| error.contains(expected))
@@ -93,14 +94,15 @@ fn a_removed_host_keeps_its_network_and_returns_only_with_a_fresh_token() {
 
     site.agent.process.stop();
     site.agent = site.controller.join(&site.host);
-    site.change("approve", &format!("--nic {} --address 192.0.2.11/24", site.mac("eth0"))).ok();
+    site.change("approve", &format!("--nic {} --address 192.0.2.11/24", site.host.mac("eth0")))
+        .ok();
     assert_eq!(site.host.addresses("eth0"), ["192.0.2.11/24"]);
 }
 
 #[test]
 fn hosts_and_ports_that_share_a_mac_are_flagged_and_never_merged() {
     let site = Site::pending();
-    let (twin, mac) = (Host::new("twin"), site.mac("eth1"));
+    let (twin, mac) = (Host::new("twin"), site.host.mac("eth1"));
     for link in ["eth0", "eth1", "eth2"] {
         twin.plug(link, &site.switch);
     }
@@ -123,7 +125,7 @@ fn hosts_and_ports_that_share_a_mac_are_flagged_and_never_merged() {
 fn silence_is_noticed_on_both_sides_and_reverts_nothing() {
     let site = Site::approved();
     site.change("set", "--address 192.0.2.11/24").ok();
-    eventually("the agent is connected", || site.host.status()["controller"]["connected"] == true);
+    site.host.wait_until_connected();
     let events = site.host.watch();
 
     site.block("");

@@ -101,8 +101,7 @@ fn a_replica_without_its_database_is_passed_over() {
         [(LISTEN, Postgres::URL), ("127.0.0.2:7443", &by_socket)].map(|(listen, url)| {
             Controller::replica(&host, listen, |it| it.arg("--database").arg(url))
         });
-    let chain = "type filter hook output priority 0; tcp dport 5432 reject with tcp reset;";
-    host.command("nft -f -").stdin(format!("table ip cut {{ chain out {{ {chain} }}; }}")).ok();
+    host.firewall("ip cut", "output", "tcp dport 5432 reject with tcp reset");
     assert_mentions(
         &cut_off.ctl("token list").run().exited(1).stderr,
         &["cannot use its database"],

@@ -18,7 +18,7 @@ fn routes_from(first: Ipv4Addr) -> String {
 }
 
 #[test]
-#[ignore = "slow; the `large` stage of scripts/test runs it"]
+#[ignore = "takes minutes; `scripts/test large` runs it"]
 fn a_plan_that_replaces_100_000_routes_is_summarised_and_the_host_keeps_its_stream() {
     let site = Site::approved();
     let [old, new] = [[10, 0, 0, 0], [10, 128, 0, 0]].map(|first| routes_from(first.into()));

@@ -52,11 +52,8 @@ impl Site {
     }
 
     fn approve(&self) {
-        self.change("approve", &format!("--nic {} --address {ADDRESS}", self.mac("eth0"))).ok();
-    }
-
-    fn mac(&self, link: &str) -> String {
-        self.host.link(link)["address"].as_str().unwrap().into()
+        self.change("approve", &format!("--nic {} --address {ADDRESS}", self.host.mac("eth0")))
+            .ok();
     }
 
     /// `belayctl machine COMMAND ID FLAGS`.
@@ -64,7 +61,7 @@ impl Site {
         self.controller.ctl(&format!("machine {command} {} {flags}", self.agent.id))
     }
 
-    /// A change with a short hold, and patience enough for a loaded machine.
+    /// A change with a short hold, and a timeout that is long enough for a loaded machine.
     fn change(&self, command: &str, flags: &str) -> Cmd {
         self.ctl(command, flags).args("--hold 100ms --timeout 170s")
     }
@@ -75,7 +72,7 @@ impl Site {
 
     #[track_caller]
     fn wait_until_online(&self, online: bool) {
-        eventually(&format!("online is {online}"), || self.machine()["online"] == online);
+        self.controller.wait_until_online(&self.agent.id, online);
     }
 
     /// The controller's history.
@@ -93,11 +90,7 @@ impl Site {
 
     /// Has the switch silently drop what the host sends that matches an nftables expression.
     fn block(&self, expression: &str) {
-        let chain = format!("type filter hook input priority 0; iifname br0 {expression} drop;");
-        self.switch
-            .command("nft -f -")
-            .stdin(format!("table ip block {{ chain in {{ {chain} }}; }}"))
-            .ok();
+        self.switch.firewall("ip block", "input", &format!("iifname br0 {expression} drop"));
     }
 
     fn unblock(&self) {

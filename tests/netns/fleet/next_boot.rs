@@ -35,7 +35,7 @@ fn a_revision_without_a_route_to_the_controller_is_refused_before_any_write_howe
         let refused = site.change("set", &format!("--address {ASTRAY} --mode {mode}")).run();
         assert_mentions(refused.exited(1).stderr, &["--skip-check boot", REFUSAL, "192.0.2.1"]);
     }
-    let held = format!("--nic {} --address {ASTRAY}", site.mac("eth1"));
+    let held = format!("--nic {} --address {ASTRAY}", site.host.mac("eth1"));
     assert_mentions(site.change("set", &held).run().exited(1).stderr, &[REFUSAL]);
     assert_eq!(site.verdicts()[1..], ["refused"; 4]);
 
@@ -143,7 +143,7 @@ fn the_check_can_be_skipped_and_then_only_warns_of_what_is_broken_already() {
 fn the_controller_shows_a_hosts_boot_risks_in_plans_and_afterwards() {
     let site = Site::pending();
     site.host.sh("ip route add default via 192.0.2.1; ip address add 198.51.100.7/24 dev eth0");
-    let flags = format!("--name db1 --nic {} --address {ADDRESS}", site.mac("eth0"));
+    let flags = format!("--name db1 --nic {} --address {ADDRESS}", site.host.mac("eth0"));
     site.change("approve", &flags).args("--gateway 192.0.2.1").ok();
     let expected = ["dev eth0 outranks Belay's", "address 198.51.100.7/24 on eth0"];
     assert_mentions(&site.machine()["status"]["bootRisks"], &expected);

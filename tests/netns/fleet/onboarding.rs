@@ -20,8 +20,7 @@ fn one_file_approves_the_hosts_that_wait_and_one_that_comes_later() {
         host.ip(&format!("address add 192.0.2.{last}/24 dev eth0"));
         host
     });
-    let macs =
-        hosts.each_ref().map(|host| host.link("eth0")["address"].as_str().unwrap().to_owned());
+    let macs = hosts.each_ref().map(|host| host.mac("eth0"));
     let _waiting = [controller.join(&hosts[0]), controller.join(&hosts[1])];
     let token = ctl("token create -o json").json();
     let [a, b, c] = &macs;

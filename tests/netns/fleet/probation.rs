@@ -22,15 +22,15 @@ impl Site {
     }
 
     fn approve_via(&self, gateway: &str) {
-        let nic = self.mac("eth0");
+        let nic = self.host.mac("eth0");
         self.change("approve", &format!("--nic {nic} --address {ADDRESS} --gateway {gateway}"))
             .ok();
     }
 
-    /// Reboots with little patience. `script` runs before the agent starts.
+    /// Reboots with `rescueAfter` at one second. `script` runs before the agent starts.
     fn boot_after(&mut self, script: &str) {
         self.agent.process.stop();
-        self.host.file("root/etc/belay/agent.yaml", "rescueAfter: 1s\n");
+        self.host.write("/etc/belay/agent.yaml", "rescueAfter: 1s\n");
         self.host.reboot();
         self.host.sh(script);
         self.agent.process = self.host.daemon();
@@ -76,7 +76,7 @@ fn a_dead_gateway_brings_back_the_last_revision_that_booted_here_and_at_the_cont
     assert_eq!(site.host.link("eth0")["mtu"], 1500);
     site.assert_gateway("192.0.2.1");
 
-    // The next change builds on what the host runs, and is no override's business.
+    // The next change builds on what the host runs, and the fallback does not count as a local override.
     site.change("set", "--address 192.0.2.12/24").ok();
     site.assert_gateway("192.0.2.1");
     site.boot_well();

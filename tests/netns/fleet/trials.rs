@@ -78,7 +78,7 @@ fn a_change_is_not_blamed_for_a_controller_that_was_already_unreachable() {
     let site = Site::approved();
     site.switch.sh("echo 1 > /proc/sys/net/ipv4/icmp_echo_ignore_all");
     // The open stream still delivers the revision.
-    eventually("the agent is connected", || site.host.status()["controller"]["connected"] == true);
+    site.host.wait_until_connected();
     site.block("tcp flags & (syn | ack) == syn");
     let addresses = format!("--address {ADDRESS} --address 192.0.2.11/24");
     site.ctl("set", &format!("{addresses} --confirm-within 8s --hold 100ms --no-wait")).ok();
@@ -94,14 +94,10 @@ fn a_change_is_not_blamed_for_a_controller_that_was_already_unreachable() {
 #[test]
 fn one_refused_connection_after_the_hold_does_not_undo_a_good_change() {
     let site = Site::approved();
-    eventually("the agent is connected", || site.host.status()["controller"]["connected"] == true);
+    site.host.wait_until_connected();
     // The second connection from the new address is the check after the hold.
     let rule = "ip saddr 192.0.2.11 tcp flags & (syn | ack) == syn numgen inc mod 1000 == 1";
-    let chain = format!("type filter hook input priority 0; {rule} counter reject;");
-    site.switch
-        .command("nft -f -")
-        .stdin(format!("table ip busy {{ chain in {{ {chain} }}; }}"))
-        .ok();
+    site.switch.firewall("ip busy", "input", &format!("{rule} counter reject"));
     // The hold ends after the window, so the trial cannot start over.
     site.ctl("set", "--address 192.0.2.11/24 --confirm-within 8s --hold 7999ms --timeout 170s")
         .ok();

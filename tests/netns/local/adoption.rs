@@ -57,10 +57,6 @@ searchDomains:
     - example.org
 "#;
 
-fn write(host: &Host, path: &str, content: &str) {
-    host.file(&format!("root{path}"), content);
-}
-
 fn export(host: &Host) -> Value {
     host.belay("export -o json").json()
 }
@@ -75,7 +71,7 @@ fn a_plain_host_reads_as_if_written_by_hand() {
     let (host, _router) = site();
     assert_mentions(host.belay("adopt").run().exited(1).stderr, &["nothing to adopt"]);
     host.sh("ip address add 192.0.2.10/24 dev eth0; ip route add default via 192.0.2.1");
-    write(&host, "/etc/resolv.conf", "search example.org\nnameserver 192.0.2.53\n");
+    host.write("/etc/resolv.conf", "search example.org\nnameserver 192.0.2.53\n");
     assert_eq!(host.belay("export").ok().trim(), EXPORTED.trim());
     assert_eq!(host.belay("export").netlink_writes(), [""; 0]);
     assert!(!host.path("/var/lib/belay").exists());
@@ -133,9 +129,9 @@ fn what_the_next_boot_would_miss_stops_an_adoption() {
     host.sh("ip address add 192.0.2.10/24 dev eth0; ip address add 192.0.2.99/32 dev eth0
              ip route add 10.1.0.0/16 via 192.0.2.1 initcwnd 20
              ip link add vx0 up type vxlan id 5 dev eth0 remote 192.0.2.7 dstport 4789 ttl 9");
-    write(&host, "/run/network/ifstate", "eth0=eth0\n");
+    host.write("/run/network/ifstate", "eth0=eth0\n");
     let stanza = "auto eth0\niface eth0 inet static\n address 192.0.2.10/24\n post-up ethtool -K eth0 tso off\n";
-    write(&host, "/etc/network/interfaces", stanza);
+    host.write("/etc/network/interfaces", stanza);
     let (before, exported) = (host.state(), export(&host));
     assert_eq!(column(&exported["omitted"], "missedAtBoot"), [false, true, true, true]);
     assert_eq!(exported["links"][0]["manager"], "ifupdown");
@@ -235,10 +231,10 @@ fn a_lease_is_adopted_as_dhcp_under_the_same_identifier_and_a_rollback_hands_it_
     host.set_sysctl("net.ipv6.conf.eth0.accept_ra", "0");
     // No server answers on eth1.
     host.pretend_networkd_has(&["eth0", "eth1"]);
-    write(&host, "/etc/systemd/network/site.network", "[Match]\nName=eth*\n[Network]\nDHCP=ipv4\n");
-    write(&host, "/etc/hostname", "host\n");
+    host.write("/etc/systemd/network/site.network", "[Match]\nName=eth*\n[Network]\nDHCP=ipv4\n");
+    host.write("/etc/hostname", "host\n");
     let lease = format!("ROUTER=192.0.2.1\nCLIENTID={}\n", IDENTIFIER.replace(':', ""));
-    write(&host, &format!("/run/systemd/netif/leases/{}", host.link("eth0")["ifindex"]), &lease);
+    host.write(&format!("/run/systemd/netif/leases/{}", host.link("eth0")["ifindex"]), &lease);
 
     let documents = export(&host)["documents"].as_str().unwrap().to_owned();
     assert_mentions(

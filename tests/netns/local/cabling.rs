@@ -1,4 +1,4 @@
-//! CablingConfig against a real lldpd. `vm/bonds.rs` has the bond that is not built.
+//! CablingConfig against a real lldpd. `vm/bonds.rs` tests it with a real bond.
 
 use belay_tests::documents::{alias, document};
 use belay_tests::eventually;

@@ -49,8 +49,7 @@ fn a_gateway_that_is_silent_for_a_moment_before_a_trial_still_counts_as_working(
     let through = |gateway| link("eth0", &[ADDRESS], json!({"routes": [{"gateway": gateway}]}));
     host.apply(&through("192.0.2.1")).ok();
     eventually("the gateway answers", || host.reaches("192.0.2.1"));
-    let loses_ten = "type filter hook input priority 0; numgen inc mod 1000 < 10 drop";
-    router.command("nft -f -").stdin(format!("table arp t {{ chain c {{ {loses_ten}; }}; }}")).ok();
+    router.firewall("arp loses_ten", "input", "numgen inc mod 1000 < 10 drop");
     host.apply(&through("192.0.2.254")).args(TRIAL).ok();
     refuses_to_confirm(&host, &["gateways check", "192.0.2.1, which answered"]);
 }

@@ -1,4 +1,4 @@
-//! A crash at any step leaves the old state or the confirmed new one. The guest has the case with VLANs.
+//! A crash at any step leaves the old state or the confirmed new one. `vm/links.rs` tests this with VLANs.
 
 use belay_tests::CrashMatrix;
 use belay_tests::documents::{document, link};

@@ -68,7 +68,7 @@ fn report_only_leaves_an_edited_file_even_if_the_hosts_own_lines_changed_too() {
     let _daemon = host.start_daemon(host.belay("run --drift report"));
     host.apply(&resolver("192.0.2.53")).ok();
     host.sh("echo nameserver 203.0.113.9 >root/etc/new; mv root/etc/new root/etc/resolv.conf");
-    // The pass that the edit causes comes between two of these.
+    // Asking several times gives the daemon time for the pass that the edit causes.
     for _ in 0..10 {
         assert_mentions(&host.status()["drift"], &["resolv.conf"]);
     }

@@ -9,6 +9,7 @@ fn on_nic(mac: &str) -> String {
     alias("net0", mac) + &link("net0", &["192.0.2.10/24"], json!({}))
 }
 
+#[track_caller]
 fn assert_flagged(host: &Host, flagged: bool) {
     assert_eq!(host.status()["rebootRequired"], flagged);
     assert_eq!(host.path("/run/reboot-required").exists(), flagged);

@@ -67,7 +67,7 @@ fn a_hook_that_fails_hangs_or_cannot_start_refuses_the_change() {
     refused("1h", &["before-disruption.d/10-test failed", "20; cannot evict pod db-0"]);
     hooks.set("fail-before", false);
 
-    let first = host.file("root/etc/belay/hooks/before-disruption.d/05-first", "#!/bin/sh\r\n");
+    let first = host.write("/etc/belay/hooks/before-disruption.d/05-first", "#!/bin/sh\r\n");
     host.command("chmod 755").arg(&first).ok();
     refused("1h", &["05-first cannot start", "Windows line ending"]);
     host.command("chmod 777").arg(&first).ok();

@@ -13,7 +13,7 @@ const BY_HAND: &str = "127.0.0.1\tlocalhost\n# by hand\n198.51.100.7 old.example
 #[test]
 fn the_block_is_repaired_and_undone_while_others_edit_the_rest_of_the_file() {
     let (host, _router) = site();
-    let path = host.file("root/etc/hosts", BY_HAND);
+    let path = host.write("/etc/hosts", BY_HAND);
     fs::set_permissions(&path, fs::Permissions::from_mode(0o640)).unwrap();
     let text = || fs::read_to_string(&path).unwrap();
     let _daemon = host.daemon();

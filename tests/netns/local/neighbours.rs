@@ -13,7 +13,7 @@ use super::*;
 fn an_address_that_a_neighbour_holds_is_refused_naming_its_mac() {
     let (host, router) = site();
     router.ip("address add 192.0.2.11/24 dev eth0");
-    let holder = router.link("eth0")["address"].as_str().unwrap().to_owned();
+    let holder = router.mac("eth0");
     host.apply(&uplink("192.0.2.10/24")).ok();
     let before = host.state();
     let refusal = host.belay("apply -").stdin(uplink("192.0.2.11/24")).run().exited(1);

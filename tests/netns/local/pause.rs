@@ -7,7 +7,7 @@ use super::*;
 
 const ADDRESS: &str = "192.0.2.10/24";
 
-/// Returns once the daemon has had the chance to repair it.
+/// Asks for the status twice afterwards, so that the daemon has had the chance to repair the address.
 fn remove_the_address(host: &Host) {
     host.ip(&format!("address del {ADDRESS} dev eth0"));
     for _ in 0..2 {

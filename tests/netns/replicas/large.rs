@@ -32,7 +32,7 @@ fn machines_with(site: &Site, key: &str, value: impl Into<Value>) -> usize {
 fn import(site: &mut Site) {
     site.hosts = Vec::from_iter((0..HOSTS).map(|n| rack_up(site, n)));
     let row = |(n, host): (usize, &Host)| {
-        let mac = host.link("eth0")["address"].as_str().unwrap().to_owned();
+        let mac = host.mac("eth0");
         format!("{mac},h{n},{mac},{}\n", address(n))
     };
     let rows = String::from_iter(site.hosts.iter().enumerate().map(row));

@@ -61,7 +61,7 @@ impl Site {
             let host = Host::new(&format!("h{n}"));
             host.plug("eth0", &controller.host);
             host.ip(&format!("address add {} dev eth0", address(n)));
-            let mac = host.link("eth0")["address"].as_str().unwrap().to_owned();
+            let mac = host.mac("eth0");
             sheet += &format!("{mac};h{n};{mac};{};r{}\r\n", address(n), 1 + n / PER_RACK);
             host
         };
@@ -121,12 +121,7 @@ impl Site {
             status["soakingUntil"].is_string()
                 && stages(&status)[..PER_RACK] == ["applied"; PER_RACK]
         });
-        let rule =
-            "type filter hook input priority 0; ip saddr 192.0.2.15 ip daddr 192.0.2.2 drop;";
-        switch
-            .command("nft -f -")
-            .stdin(format!("table ip block {{ chain in {{ {rule} }}; }}"))
-            .ok();
+        switch.firewall("ip block", "input", "ip saddr 192.0.2.15 ip daddr 192.0.2.2 drop");
         let stopped = start.wait().exited(3).json();
         assert_mentions(&stopped["reason"], &["h5 gained a problem", "storage"]);
     }

@@ -2,7 +2,7 @@
 
 use belay_tests::{Controller, Host};
 
-use super::{cabled, write};
+use super::cabled;
 
 /// The checks that fail, each with what it says.
 fn failures(host: &Host) -> Vec<String> {
@@ -25,7 +25,7 @@ fn it_names_a_lost_controller_and_a_damaged_state() {
     assert_eq!(failures(&host), [""; 0]);
 
     controller.process.stop();
-    write(&host, "/var/lib/belay/state.json", "{");
+    host.write("/var/lib/belay/state.json", "{");
     let [state, controller] = &failures(&host)[..] else { panic!("{:?}", failures(&host)) };
     assert!(state.starts_with("state:") && state.contains("restore it from a backup"), "{state}");
     assert!(

@@ -1,15 +1,11 @@
 //! Temporary DHCP, for a blank host and for one whose NIC was replaced.
 
-use belay_tests::{Controller, Host, eventually, wait_for};
+use belay_tests::{Controller, eventually, wait_for};
 
-use super::{cabled, write};
+use super::cabled;
 
 const LEASED: [&str; 1] = ["192.0.2.100/24"];
 const ONE_ADDRESS: &str = "dhcp-range=192.0.2.100,192.0.2.100,1h";
-
-fn mac(host: &Host, link: &str) -> String {
-    host.link(link)["address"].as_str().unwrap().into()
-}
 
 #[test]
 fn a_blank_host_appears_from_the_kernel_command_line_and_leaves_others_nics_alone() {
@@ -33,7 +29,7 @@ fn a_blank_host_appears_from_the_kernel_command_line_and_leaves_others_nics_alon
     assert_eq!(host.addresses("eth0"), LEASED);
     assert_eq!(host.status()["links"].as_array().unwrap().len(), 1);
 
-    let nic = mac(&host, "eth0");
+    let nic = host.mac("eth0");
     controller
         .ctl(&format!("machine approve {id} --nic {nic} --address 192.0.2.10/24 --hold 100ms"))
         .ok();
@@ -45,11 +41,11 @@ fn a_blank_host_appears_from_the_kernel_command_line_and_leaves_others_nics_alon
 fn a_replaced_nic_is_rescued_until_the_documents_name_its_successor() {
     let (host, switch) = cabled();
     host.ip("address add 192.0.2.10/24 dev eth0");
-    write(&host, "/etc/belay/agent.yaml", "rescueAfter: 200ms\n");
+    host.write("/etc/belay/agent.yaml", "rescueAfter: 200ms\n");
     let _dhcp = switch.dnsmasq(ONE_ADDRESS);
     let controller = Controller::start(&switch, "192.0.2.1:7443");
     let mut agent = controller.join(&host);
-    let (id, nic) = (&agent.id, mac(&host, "eth0"));
+    let (id, nic) = (&agent.id, host.mac("eth0"));
     controller
         .ctl(&format!("machine approve {id} --nic {nic} --address 192.0.2.10/24 --hold 100ms"))
         .ok();
@@ -65,7 +61,7 @@ fn a_replaced_nic_is_rescued_until_the_documents_name_its_successor() {
     assert_eq!(host.addresses("eth1"), LEASED);
 
     // Rescue's own lease does not vouch for a wrong fix.
-    let set = format!("machine set {id} --nic {} --hold 100ms", mac(&host, "eth1"));
+    let set = format!("machine set {id} --nic {} --hold 100ms", host.mac("eth1"));
     controller
         .ctl(&format!("{set} --address 203.0.113.10/24 --skip-check boot --confirm-within 1s"))
         .run()

@@ -6,20 +6,20 @@ use belay_tests::documents::yaml;
 use belay_tests::{Host, Process, assert_mentions, eventually};
 use serde_json::json;
 
-use super::{cabled, write};
+use super::cabled;
 
 /// Nobody answers at 192.0.2.2, which must not count against a takeover.
 const DHCP: &str = "port=0\ndhcp-range=192.0.2.100,192.0.2.199,12h\ndhcp-option=6,192.0.2.53\n\
                     dhcp-option=121,0.0.0.0/0,192.0.2.1,10.0.0.0/8,192.0.2.2";
-/// The subnet's, and the two of the lease.
+/// The route to the subnet, and the two that the lease brings.
 const ROUTES: usize = 3;
 const STANZA: &str = "allow-hotplug eth0\niface eth0 inet dhcp\n";
 
-/// A host whose name has a domain.
+/// A host that has `manager` installed and a domain in its name, and its switch.
 fn under(manager: &str) -> (Host, Host) {
     let (host, switch) = cabled();
     host.install_manager(manager);
-    write(&host, "/etc/hostname", "db1.lab.example\n");
+    host.write("/etc/hostname", "db1.lab.example\n");
     host.sh("echo db1.lab.example >/proc/sys/kernel/hostname");
     (host, switch)
 }
@@ -61,7 +61,7 @@ fn ifupdowns_dhclient_is_stopped_without_a_release_and_another_is_refused() {
     let (host, switch) = under("ifupdown");
     let server = switch.dnsmasq(DHCP);
     host.plug("eth1", &switch);
-    write(&host, "/etc/network/interfaces", STANZA);
+    host.write("/etc/network/interfaces", STANZA);
     host.sh("ifup eth0; dhclient eth1");
     let _daemon = daemon(&host);
     let refused = host.apply(&yaml("DHCPv4Config", "eth1", "")).run().exited(1);
@@ -83,7 +83,7 @@ fn ifupdowns_dhclient_is_stopped_without_a_release_and_another_is_refused() {
 fn dhclients_lease_is_adopted_with_its_metric_of_zero_and_the_hosts_whole_name() {
     let (host, switch) = under("ifupdown");
     let server = switch.dnsmasq(DHCP);
-    write(&host, "/etc/network/interfaces", STANZA);
+    host.write("/etc/network/interfaces", STANZA);
     host.sh("ifup eth0");
     assert_eq!(routes(&host).len(), ROUTES);
     let (lease, before, daemon) = (filed(&switch), routes(&host), daemon(&host));
@@ -106,7 +106,7 @@ fn dhcpcd_is_stopped_without_a_release_and_its_lease_routes_and_slaac_go_on() {
     let (host, switch) = under("ifupdown-dhcpcd");
     switch.ip("address add 2001:db8::1/64 dev br0 nodad");
     let server = switch.dnsmasq(&format!("{DHCP}\ndhcp-range=2001:db8::,ra-only"));
-    write(&host, "/etc/network/interfaces", STANZA);
+    host.write("/etc/network/interfaces", STANZA);
     // Looking for a duplicate would take it five seconds.
     host.sh("echo noarp >>/etc/dhcpcd.conf; ifup eth0");
     eventually("both families are set up", || {
@@ -146,9 +146,9 @@ fn dhcpcd_is_stopped_without_a_release_and_its_lease_routes_and_slaac_go_on() {
 fn udhcpc_is_stopped_and_its_identifier_is_the_mac() {
     let (host, switch) = under("ifupdown");
     let _server = switch.dnsmasq(DHCP);
-    write(&host, "/etc/network/interfaces", &format!("{STANZA}  hostname small\n"));
+    host.write("/etc/network/interfaces", format!("{STANZA}  hostname small\n"));
     let script = "#!/bin/sh\n[ $1 != bound ] || ip address add $ip/24 dev eth0 valid_lft 600 preferred_lft 600\n";
-    write(&host, "/etc/udhcpc/default.script", script);
+    host.write("/etc/udhcpc/default.script", script);
     // As ifupdown starts it where there is no dhclient.
     host.sh("chmod +x /etc/udhcpc/default.script; echo eth0=eth0 >/run/network/ifstate
              busybox udhcpc -n -p /run/udhcpc.eth0.pid -i eth0 -x hostname:small >/dev/null 2>&1");
@@ -163,7 +163,7 @@ fn udhcpc_is_stopped_and_its_identifier_is_the_mac() {
 fn a_document_that_names_no_identifier_keeps_networkds_duid_hostname_and_address() {
     let (host, switch) = under("systemd-networkd");
     let server = switch.dnsmasq(DHCP);
-    write(&host, "/etc/systemd/network/a.network", "[Match]\nName=eth0\n[Network]\nDHCP=ipv4\n");
+    host.write("/etc/systemd/network/a.network", "[Match]\nName=eth0\n[Network]\nDHCP=ipv4\n");
     let [mut networkd, _bus] = host.start_manager("systemd-networkd");
     host.sh("/lib/systemd/systemd-networkd-wait-online -4 -o routable -i eth0");
     let (lease, addresses, daemon) = (filed(&switch), host.addresses("eth0"), daemon(&host));

@@ -12,7 +12,7 @@ use nix::libc::O_NONBLOCK;
 use nix::sys::stat::Mode;
 use serde_json::json;
 
-use super::{cabled, write};
+use super::cabled;
 
 const JOURNAL: &str = "/run/systemd/journal/socket";
 
@@ -32,6 +32,7 @@ fn full_pipe(host: &Host) -> (String, File) {
     (format!("exec >{0} 2>&1", path.display()), reader)
 }
 
+#[track_caller]
 fn assert_a_trial_is_undone(host: &Host) {
     host.apply(&link("eth0", &["192.0.2.10/24"], json!({}))).ok();
     host.apply(&link("eth0", &["192.0.2.11/24"], json!({}))).args("--confirm-within 200ms").run();
@@ -61,7 +62,7 @@ fn dropped_lines_are_counted_and_reported_when_the_log_flows_again() {
     host.apply(&link("eth0", &["192.0.2.10/24"], json!({}))).ok();
     // Each of these is logged at the start, and together they are more than may wait.
     let typos: String = (0..10_000).map(|number| format!("typo{number}: 1\n")).collect();
-    write(&host, "/etc/belay/agent.yaml", &typos);
+    host.write("/etc/belay/agent.yaml", &typos);
     let (redirect, reader) = full_pipe(&host);
     let _daemon = host.start_daemon(run_after(&host, &redirect, "--metrics localhost:9743"));
 

@@ -4,7 +4,7 @@ use belay_tests::documents::{document, link, resolver, yaml};
 use belay_tests::{Host, Process, assert_mentions, eventually};
 use serde_json::json;
 
-use super::{cabled, write};
+use super::cabled;
 
 const DHCP: &str = "port=0\ndhcp-range=192.0.2.100,192.0.2.199,12h\ndhcp-option=6,192.0.2.53";
 
@@ -29,8 +29,8 @@ fn under_ifupdown(manager: &str) -> (Host, Host) {
     let main = "# caf\u{e9}\nauto lo eth0 eth1\niface lo inet loopback\niface eth0 inet manual\n\
         iface eth1 inet static\n  address 198.51.100.10/24\n  post-up touch /run/hooked\n\
         source /etc/network/site/*\n";
-    host.file("root/etc/network/interfaces", main);
-    write(&host, "/etc/network/site/bridge", BRIDGE);
+    host.write("/etc/network/interfaces", main);
+    host.write("/etc/network/site/bridge", BRIDGE);
     host.sh("ifup -a");
     (host, switch)
 }
@@ -40,15 +40,15 @@ fn under_networkd() -> (Host, Host, impl Sized) {
     let (host, switch) = cabled();
     let server = switch.dnsmasq(DHCP);
     host.install_manager("systemd-networkd");
-    write(&host, "/etc/systemd/network/a.network", "[Match]\nName=eth0\n[Network]\nDHCP=ipv4\n");
+    host.write("/etc/systemd/network/a.network", "[Match]\nName=eth0\n[Network]\nDHCP=ipv4\n");
     let route = "[Route]\nDestination=203.0.113.0/24\nGateway=192.0.2.1\nGatewayOnLink=yes\n";
-    write(&host, "/etc/systemd/network/a.network.d/route.conf", route);
+    host.write("/etc/systemd/network/a.network.d/route.conf", route);
     let networkd = host.start_manager("systemd-networkd");
     host.sh("/lib/systemd/systemd-networkd-wait-online -4 -o routable -i eth0");
     (host, switch, (server, networkd))
 }
 
-/// It has no profile yet.
+/// NetworkManager runs and manages `eth0`, but has no profile yet.
 fn with_network_manager() -> (Host, Host, [Process; 2]) {
     let (host, switch) = cabled();
     host.install_manager("NetworkManager");
@@ -172,18 +172,18 @@ fn a_replaced_nic_inherits_the_stanzas_and_hands_them_back() {
         let (host, switch) = cabled();
         host.install_manager("ifupdown");
         let stanza = "auto eth0\niface eth0 inet static\n  address 192.0.2.10/24\n";
-        write(&host, "/etc/network/interfaces", stanza);
+        host.write("/etc/network/interfaces", stanza);
         host.sh("ifup -a");
         let (original, documents) = (files(&host), link("eth0", &["192.0.2.10/24"], json!({})));
         host.apply(&documents).confined().ok();
         if is_rewritten {
-            write(&host, "/etc/network/interfaces", "");
+            host.write("/etc/network/interfaces", "");
         }
 
         host.ip("link delete eth0");
         host.plug("eth0", &switch);
         host.apply(&documents).confined().ok();
-        let mac = host.link("eth0")["address"].as_str().unwrap().replace(':', "");
+        let mac = host.mac("eth0").replace(':', "");
         let claims = host.sh("cd /etc/network; echo *.belay-*");
         assert_eq!(claims.trim(), format!("{mac}.belay-claim {mac}.belay-copy"));
         assert_eq!(host.sh("ifquery --list").trim(), "lo");
@@ -213,7 +213,7 @@ fn a_port_is_not_taken_from_under_a_bridge_of_networkd_or_network_manager() {
         ("br0.network", "[Match]\nName=br0\n[Network]\nAddress=192.0.2.10/24\n"),
         ("eth0.network", "[Match]\nName=eth0\n[Network]\nBridge=br0\n"),
     ] {
-        write(&host, &format!("/etc/systemd/network/{file}"), content);
+        host.write(&format!("/etc/systemd/network/{file}"), content);
     }
     let _networkd = host.start_manager("systemd-networkd");
 
@@ -237,7 +237,7 @@ fn a_link_on_which_networkd_ignores_routers_still_does_after_a_boot() {
     let (host, _switch) = cabled();
     host.install_manager("systemd-networkd");
     let network = "[Match]\nName=eth0\n[Network]\nAddress=192.0.2.10/24\nIPv6AcceptRA=no\n";
-    write(&host, "/etc/systemd/network/a.network", network);
+    host.write("/etc/systemd/network/a.network", network);
     let [mut networkd, _bus] = host.start_manager("systemd-networkd");
     host.sh("/lib/systemd/systemd-networkd-wait-online -4 -o routable -i eth0");
     host.apply(&link("eth0", &["192.0.2.10/24"], json!({}))).confined().ok();
@@ -311,7 +311,7 @@ fn the_gateway_of_both_ifupdowns_survives_an_undo_and_is_adopted() {
         let (host, _switch) = cabled();
         host.install_manager(manager);
         let stanzas = format!("iface eth0 inet manual\n{BRIDGE}\n");
-        host.file("root/etc/network/interfaces", &stanzas);
+        host.write("/etc/network/interfaces", &stanzas);
         host.sh("ifup -a");
         let default_routes = || host.sh("ip -4 route show default");
         let before = default_routes();

@@ -4,7 +4,7 @@ use belay_tests::documents::link;
 use belay_tests::{Host, assert_mentions, eventually};
 use serde_json::json;
 
-use super::{cabled, write};
+use super::cabled;
 
 const MAIN: &str = "/etc/network/interfaces";
 const LOOPBACK: &str = "auto lo\niface lo inet loopback\n";
@@ -33,7 +33,7 @@ fn a_released_host_boots_whatever_has_rewritten_its_interfaces_file() {
             (&without_auto, false, "192.0.2.10/24"),
             (&newer, true, "192.0.2.20/24"),
         ] {
-            write(&host, MAIN, &format!("auto lo eth0\niface lo inet loopback\n{STANZA}"));
+            host.write(MAIN, format!("auto lo eth0\niface lo inet loopback\n{STANZA}"));
             boot_under_ifupdown(&host);
             let documents = host.belay("export").ok();
             host.belay("adopt").confined().ok();
@@ -55,8 +55,8 @@ fn what_ifupdown_would_do_at_a_boot_and_belay_would_not_stops_an_adoption() {
     let (host, _switch) = cabled();
     host.sh("ip address add 192.0.2.10/24 dev eth0; ip route add default via 192.0.2.1
              ip link add br0 up type bridge; ip link property add dev eth0 altname enp1s0");
-    write(&host, "/run/network/ifstate", "eth0=eth0\n");
-    write(&host, "/etc/network/more", "iface eth0 inet manual\n  up true\n");
+    host.write("/run/network/ifstate", "eth0=eth0\n");
+    host.write("/etc/network/more", "iface eth0 inet manual\n  up true\n");
     for (interfaces, expected) in [
         (format!("{STANZA}auto br0\niface br0\n  bridge-ports eth7"), "the port eth7 of br0"),
         (format!("{STANZA}auto eth0.5\niface eth0.5 inet dhcp"), "link eth0.5 on eth0"),
@@ -66,7 +66,7 @@ fn what_ifupdown_would_do_at_a_boot_and_belay_would_not_stops_an_adoption() {
         (format!("\u{feff}{STANZA}"), "line 1 of /etc/network/interfaces"),
         (format!("auto enp1s0\n{}", STANZA.replace("eth0", "enp1s0")), "alternative name enp1s0"),
     ] {
-        write(&host, MAIN, &interfaces);
+        host.write(MAIN, &interfaces);
         assert_mentions(host.belay("adopt").run().exited(1).stderr, &[expected]);
     }
 }
@@ -79,7 +79,7 @@ fn an_address_on_lo_and_the_ipv6_source_address_survive_an_adoption_and_a_boot()
         format!("iface eth0 inet6 static\n address 2001:db8::{it}/64\n dad-attempts 0\n")
     });
     let anycast = "iface lo inet static\n address 203.0.113.9/32\n";
-    write(&host, MAIN, &format!("{LOOPBACK}{anycast}auto eth0\n{}", ipv6.concat()));
+    host.write(MAIN, format!("{LOOPBACK}{anycast}auto eth0\n{}", ipv6.concat()));
     host.sh("ifup -a");
     let source = || host.command("ip route get 2001:db8::8000").run().stdout;
     assert_mentions(source(), &["src 2001:db8::5 "]);
@@ -101,7 +101,7 @@ fn networkds_sysctls_are_exported_and_a_route_through_the_leased_gateway_is_name
     host.pretend_networkd_has(&["eth0"]);
     let network = "[Network]\nDHCP=ipv4\nIPv4ReversePathFilter=loose\nIPv4AcceptLocal=yes\n\
                    [Route]\nDestination=10.1.0.0/16\nGateway=_dhcp4\n";
-    write(&host, "/etc/systemd/network/site.network", network);
+    host.write("/etc/systemd/network/site.network", network);
     let expected = ["rp_filter: \"2\"", "accept_local: \"1\"", "boot: route 10.1.0.0/16"];
     assert_mentions(host.belay("export").ok(), &expected);
 }
@@ -111,7 +111,7 @@ fn a_release_warns_if_the_managers_configuration_has_gone() {
     let (host, _switch) = cabled();
     host.install_manager("systemd-networkd");
     let file = "/etc/systemd/network/a.network";
-    write(&host, file, "[Match]\nName=eth0\n[Network]\nAddress=192.0.2.10/24\n");
+    host.write(file, "[Match]\nName=eth0\n[Network]\nAddress=192.0.2.10/24\n");
     let _networkd = host.start_manager("systemd-networkd");
     host.sh("/lib/systemd/systemd-networkd-wait-online -4 -o routable -i eth0");
     let warnings_after = |script: &str| {
@@ -136,7 +136,7 @@ fn an_adoption_never_changes_a_leased_address_or_the_mtu() {
     };
     let mut running = server("192.0.2.200", "");
     host.sh("echo 'send vendor-class-identifier \"site\";' >>/etc/dhcp/dhclient.conf");
-    write(&host, MAIN, "auto eth0\niface eth0 inet dhcp\n");
+    host.write(MAIN, "auto eth0\niface eth0 inet dhcp\n");
     host.sh("ifup eth0");
     let (before, _daemon) = (host.state(), host.daemon());
     assert!(!host.belay("adopt --dry-run").ok().contains("remove"));
@@ -159,12 +159,12 @@ fn an_adoption_never_changes_a_leased_address_or_the_mtu() {
 #[test]
 fn the_identifier_in_dhclient_conf_is_kept_although_the_server_does_not_echo_it() {
     let (host, _switch) = cabled();
-    write(&host, "/run/network/ifstate", "eth0=eth0\n");
-    write(&host, MAIN, "auto eth0\niface eth0 inet dhcp\n");
-    write(&host, "/var/lib/dhcp/dhclient.eth0.leases", "default-duid 0:1:2:3;\n");
+    host.write("/run/network/ifstate", "eth0=eth0\n");
+    host.write(MAIN, "auto eth0\niface eth0 inet dhcp\n");
+    host.write("/var/lib/dhcp/dhclient.eth0.leases", "default-duid 0:1:2:3;\n");
     for (value, expected) in [("= hardware", None), ("\"db1\"", Some("64:62:31"))] {
         let setting = format!("send dhcp-client-identifier {value}; # as the server has it\n");
-        write(&host, "/etc/dhcp/dhclient.conf", &setting);
+        host.write("/etc/dhcp/dhclient.conf", &setting);
         let exported = host.belay("export").ok();
         assert_mentions(&exported, &["DHCPv4Config"]);
         let identifier = exported.lines().find_map(|it| it.strip_prefix("duidRaw: "));
@@ -181,11 +181,7 @@ fn a_dhcpv6_lease_is_adopted_under_the_same_iaid() {
             "port=0\nenable-ra\ndhcp-range=2001:db8::100,2001:db8::fff\ndhcp-range=192.0.2.100,192.0.2.199",
         );
         host.install_manager(manager);
-        write(
-            &host,
-            "/etc/systemd/network/a.network",
-            "[Match]\nName=eth0\n[Network]\nDHCP=ipv6\n",
-        );
+        host.write("/etc/systemd/network/a.network", "[Match]\nName=eth0\n[Network]\nDHCP=ipv6\n");
         let _running = (!manager.starts_with("ifupdown")).then(|| host.start_manager(manager));
         let succeeds = |script| host.command("sh -c").arg(script).run().code == 0;
         match manager {
@@ -205,7 +201,7 @@ fn a_dhcpv6_lease_is_adopted_under_the_same_iaid() {
             _ => {
                 // dhcpcd serves both families from an IPv4 stanza.
                 let family = if manager == "ifupdown" { "inet6" } else { "inet" };
-                write(&host, MAIN, &format!("auto eth0\niface eth0 {family} dhcp\n"));
+                host.write(MAIN, format!("auto eth0\niface eth0 {family} dhcp\n"));
                 host.sh("echo noarp >>/etc/dhcpcd.conf; ifup eth0");
             }
         }

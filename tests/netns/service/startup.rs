@@ -7,7 +7,7 @@ use belay_tests::documents::link;
 use belay_tests::{Controller, Host, Process, eventually};
 use serde_json::json;
 
-use super::{cabled, write};
+use super::cabled;
 
 /// Stands where systemd would, at the other end of `NOTIFY_SOCKET`.
 struct Supervisor(UnixDatagram);
@@ -56,7 +56,7 @@ fn the_wait_for_a_nic_is_bounded() {
 #[test]
 fn a_bad_settings_file_stops_a_blank_host_but_not_a_configured_one() {
     let (host, _switch) = cabled();
-    write(&host, "/etc/belay/agent.yaml", "drift: repair\ncontroler: 192.0.2.1:7443\n");
+    host.write("/etc/belay/agent.yaml", "drift: repair\ncontroler: 192.0.2.1:7443\n");
     assert!(host.belay("run").run().exited(2).stderr.contains("agent.yaml:2:1: controler"));
 
     host.apply(&link("eth0", &["192.0.2.10/24"], json!({}))).ok();
@@ -80,7 +80,7 @@ fn a_host_joins_with_or_without_the_daemon() {
         let id = joined["machineId"].as_str().unwrap();
         assert_eq!(controller.machine(id)["state"], "pending");
         let _daemon = daemon.unwrap_or_else(|| host.daemon());
-        eventually("the daemon is connected", || host.status()["controller"]["connected"] == true);
+        host.wait_until_connected();
         assert_eq!(host.status()["controller"]["machineId"], id);
     }
 }
@@ -92,14 +92,14 @@ fn neither_a_mistyped_token_nor_a_failed_join_cuts_an_enrolled_host_off() {
     let mut controller = Controller::start(&switch, "192.0.2.1:7443");
     let token = controller.token();
     host.belay(&format!("join 192.0.2.1:7443 {token}")).ok();
-    write(&host, "/etc/belay/agent.yaml", "token: TOKEN\n");
+    host.write("/etc/belay/agent.yaml", "token: TOKEN\n");
     let _daemon = host.daemon();
     let is_connected = || host.status()["controller"]["connected"] == true;
     eventually("the daemon connects", is_connected);
 
-    write(&host, "/etc/belay/agent.yaml", "controller: 192.0.2.1:7443\n");
+    host.write("/etc/belay/agent.yaml", "controller: 192.0.2.1:7443\n");
     host.belay(&format!("join 192.0.2.1:1 {token}")).run().exited(2);
-    write(&host, "/etc/belay/agent.yaml", "");
+    host.write("/etc/belay/agent.yaml", "");
     controller.process.stop();
     eventually("the daemon notices", || !is_connected());
     host.belay(&format!("join 192.0.2.1:1 {token}")).run().exited(1);

@@ -4,7 +4,7 @@ use belay_tests::documents::{link, resolver};
 use belay_tests::{Host, assert_mentions};
 use serde_json::json;
 
-use super::{cabled, write};
+use super::cabled;
 
 fn claims(host: &Host) -> usize {
     host.path("/etc/systemd/network").read_dir().map_or(0, Iterator::count)
@@ -34,8 +34,8 @@ fn a_claim_ends_the_managers_lease_and_an_undo_or_a_release_hands_the_link_back(
 
 /// ifupdown has brought `eth0` up from these lines.
 fn pretend_ifupdown(host: &Host, interfaces: &str) {
-    write(host, "/run/network/ifstate", "lo=lo\neth0=eth0\n");
-    write(host, "/etc/network/interfaces", interfaces);
+    host.write("/run/network/ifstate", "lo=lo\neth0=eth0\n");
+    host.write("/etc/network/interfaces", interfaces);
 }
 
 #[test]
@@ -61,7 +61,7 @@ fn a_stanza_that_returns_is_commented_out_again_and_one_that_is_lost_is_handed_b
         host.apply(&documents).ok();
         assert_eq!(interfaces(), "#belay# auto eth0\n#belay# iface eth0 inet dhcp\n");
     }
-    write(&host, "/etc/network/interfaces", "auto lo");
+    host.write("/etc/network/interfaces", "auto lo");
     host.belay("release").ok();
     assert_eq!(interfaces(), format!("auto lo\n{stanza}"));
 }
@@ -69,7 +69,7 @@ fn a_stanza_that_returns_is_commented_out_again_and_one_that_is_lost_is_handed_b
 #[test]
 fn a_replaced_file_keeps_its_extended_attributes() {
     let (host, _switch) = cabled();
-    write(&host, "/etc/resolv.conf", "nameserver 192.0.2.54\n");
+    host.write("/etc/resolv.conf", "nameserver 192.0.2.54\n");
     let python = |call: &str| host.sh(&format!("python3 -c \"import os; print(os.{call})\""));
     python("setxattr('root/etc/resolv.conf', 'trusted.label', b'kept')");
     host.apply(&resolver("192.0.2.53")).confined().ok();
@@ -79,11 +79,11 @@ fn a_replaced_file_keeps_its_extended_attributes() {
 #[test]
 fn the_reboot_flag_can_be_turned_off() {
     let (host, _switch) = cabled();
-    write(&host, "/etc/apt/apt.conf.d/50", "Unattended-Upgrade::Automatic-Reboot \"true\";\n");
+    host.write("/etc/apt/apt.conf.d/50", "Unattended-Upgrade::Automatic-Reboot \"true\";\n");
     for (setting, address, is_flagged) in
         [("", "192.0.2.10/24", true), ("rebootFlag: false", "192.0.2.11/24", false)]
     {
-        write(&host, "/etc/belay/agent.yaml", setting);
+        host.write("/etc/belay/agent.yaml", setting);
         host.apply(&link("eth0", &[address], json!({}))).args("--mode staged").ok();
         assert_eq!(host.path("/run/reboot-required").exists(), is_flagged);
         assert_eq!(

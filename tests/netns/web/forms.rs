@@ -4,11 +4,9 @@ use belay_tests::{Agent, Browser, Controller, Host, assert_mentions, documents, 
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use super::{PAGE, link, send_form, serve};
+use super::{ASTRAY, PAGE, link, look_at, send_form, serve};
 
 const WEB: &str = "--web 127.0.0.1:7444";
-/// Nothing on the switch answers there.
-const ASTRAY: &str = "203.0.113.10/24";
 
 /// A pending host at 192.0.2.10, and a browser that is signed in to its controller.
 struct Site {
@@ -48,12 +46,6 @@ impl Site {
         let typed = ["#name", "#address"].map(|field| self.browser.property(field, "value"));
         assert_eq!(typed, [name, address]);
         assert_eq!(self.browser.property("[value=static]", "checked"), true);
-    }
-
-    #[track_caller]
-    fn look_at(&self, name: &str) {
-        self.browser.screenshots(name);
-        assert!(self.browser.fits(Browser::PHONE), "{name} is too wide for a phone");
     }
 
     #[track_caller]
@@ -99,7 +91,7 @@ fn what_is_typed_outlasts_back_a_restart_a_refusal_and_another_operator() {
     site.open("edit");
     browser.wait_for_text("#failed", "192.0.2.2");
     site.assert_typed("db-1", "192.0.2.2/24");
-    site.look_at("reopened");
+    look_at(browser, "reopened");
     browser.fill("#address", "192.0.2.10/24");
     browser.fill("#confirm-within", "3m");
     send_form(browser);
@@ -112,7 +104,7 @@ fn what_is_typed_outlasts_back_a_restart_a_refusal_and_another_operator() {
     browser.click("#edit [value=review]");
     assert_mentions(browser.wait_for_text("#conflicts", "rack=r1"), &["rack=r2"]);
     browser.wait_for_text("#merged", "192.0.2.2");
-    site.look_at("conflict");
+    look_at(browser, "conflict");
     send_form(browser);
     eventually("the host has both changes", || site.host.addresses("eth0") == ["192.0.2.11/24"]);
     assert_eq!(site.host.ip_json("route show default")[0]["gateway"], "192.0.2.2");
@@ -123,7 +115,7 @@ fn what_is_typed_outlasts_back_a_restart_a_refusal_and_another_operator() {
 fn what_stands_in_the_way_of_a_change_is_said_before_its_button() {
     let site = Site::new();
     let (browser, host) = (&site.browser, &site.host);
-    let mac = host.link("eth0")["address"].as_str().unwrap().to_owned();
+    let mac = host.mac("eth0");
     site.ctl("approve", &format!("--name db-1 --nic {mac} --address 192.0.2.10/24 --yes")).ok();
     site.open("rollback");
     assert_mentions(
@@ -203,19 +195,19 @@ fn an_adopted_host_is_not_rolled_back_further_than_was_shown() {
         browser.property("[value=adopt]", "checked") == true
     });
     browser.wait_for_text(".diagram", "192.0.2.10/24");
-    site.look_at("adopt");
+    look_at(browser, "adopt");
     send_form(browser);
     site.wait_for("in-sync");
     assert_eq!(site.controller.machine(&site.agent.id)["spec"]["adopted"], true);
     site.ctl("set", "--address 192.0.2.11/24").ok();
 
     site.open("edit");
-    site.look_at("adopted");
+    look_at(browser, "adopted");
     browser.fill("#address", ASTRAY);
     site.review();
     let plan = browser.wait_for_text("#plan", "The host would refuse this");
     assert!(plan.contains("Boot risk") && !plan.contains("Live"), "{plan}");
-    site.look_at("refused-review");
+    look_at(browser, "refused-review");
 
     // The page is served without the plan of a host that is stopped, and gets it afterwards.
     site.agent.process.signal(Signal::SIGSTOP);
@@ -231,7 +223,7 @@ fn an_adopted_host_is_not_rolled_back_further_than_was_shown() {
     site.open("rollback");
     browser.wait_for_text("#confirm button", "Roll back to revision 2");
     browser.wait_for_text("#notice-open", ASTRAY);
-    site.look_at("rollback");
+    look_at(browser, "rollback");
     on_a_terminal.wait_for_log("[y/N]");
 
     // An agent that starts during a trial undoes it.

@@ -2,9 +2,7 @@
 
 use belay_tests::{Browser, Host, assert_mentions, eventually};
 
-use super::{PAGE, link, serve};
-
-const ASTRAY: &str = "203.0.113.10/24";
+use super::{ASTRAY, PAGE, link, look_at, serve};
 
 #[test]
 fn the_pages_follow_a_host_through_a_change_that_cuts_it_off_and_through_reboots() {
@@ -13,7 +11,7 @@ fn the_pages_follow_a_host_through_a_change_that_cuts_it_off_and_through_reboots
     host.plug("eth1", &switch);
     host.ip("address add 192.0.2.10/24 dev eth0");
     let script = host.file("reboot", "exit 1");
-    host.file("root/etc/belay/agent.yaml", format!("rebootCommand: sh {}", script.display()));
+    host.write("/etc/belay/agent.yaml", format!("rebootCommand: sh {}", script.display()));
     let controller = serve(&switch, "--web 127.0.0.1:7444");
     let mut agent = controller.join(&host);
     let id = agent.id.clone();
@@ -25,7 +23,7 @@ fn the_pages_follow_a_host_through_a_change_that_cuts_it_off_and_through_reboots
     browser.wait_for_text("#summary .primary", "Adopt");
     assert_mentions(browser.wait_for_text("#network", "Running network"), &["192.0.2.10/24"]);
     browser.screenshots("host-pending");
-    let mac = host.link("eth0")["address"].as_str().unwrap().to_owned();
+    let mac = host.mac("eth0");
     ctl("approve")
         .args(&format!("--name db-1 --nic {mac} --address 192.0.2.10/24 --hold 100ms"))
         .ok();
@@ -50,8 +48,7 @@ fn the_pages_follow_a_host_through_a_change_that_cuts_it_off_and_through_reboots
     browser.wait_for_text("#hosts", "db-1");
 
     // The switch drops all that the host sends, so not even the start of its trial is heard of.
-    let chain = "type filter hook input priority 0; iifname br0 drop;";
-    switch.command("nft -f -").stdin(format!("table ip cut {{ chain in {{ {chain} }}; }}")).ok();
+    switch.firewall("ip cut", "input", "iifname br0 drop");
     let skipped = "--skip-check boot --no-conflict-check";
     ctl("set").args(&format!("--address {ASTRAY} {skipped} --confirm-within 1h --no-wait")).ok();
     eventually("the host is astray", || host.addresses("eth0") == [ASTRAY]);
@@ -73,8 +70,7 @@ fn the_pages_follow_a_host_through_a_change_that_cuts_it_off_and_through_reboots
     assert_mentions(ctl("render").args("--generation 2").ok(), &[ASTRAY]);
     ctl("set").args("--add-label rack=r1").ok();
     browser.wait_for_text("#history", "--add-label rack=r1");
-    browser.screenshots("host-rolled-back");
-    assert!(browser.fits(Browser::PHONE));
+    look_at(&browser, "host-rolled-back");
     browser.open(PAGE);
     browser.click("#attention");
     browser.wait_for_text("#attention[aria-current]", "Needs attention 1");

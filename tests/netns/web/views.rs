@@ -4,15 +4,8 @@ use belay_tests::documents::document;
 use belay_tests::{Browser, Host, assert_mentions};
 use serde_json::{Value, json};
 
-use super::{link, serve};
+use super::{link, look_at, serve};
 use crate::folders::LINK;
-
-/// Also demands that the page fits a phone.
-#[track_caller]
-fn look_at(browser: &Browser, name: &str) {
-    browser.screenshots(name);
-    assert!(browser.fits(Browser::PHONE), "{name} is too wide for a phone");
-}
 
 #[test]
 fn an_operator_finds_a_wrong_cable_and_pauses_resumes_and_undoes_a_rollout() {
@@ -23,10 +16,10 @@ fn an_operator_finds_a_wrong_cable_and_pauses_resumes_and_undoes_a_rollout() {
     let (mut agents, mut ports) = (Vec::new(), Vec::new());
     for (n, host) in hosts.iter().enumerate() {
         ports.push(host.plug("eth0", &switch));
-        let (address, mac) = (format!("192.0.2.1{n}/24"), host.link("eth0")["address"].take());
+        let (address, mac) = (format!("192.0.2.1{n}/24"), host.mac("eth0"));
         host.ip(&format!("address add {address} dev eth0"));
         agents.push(controller.join(host));
-        let (id, mac, rack) = (&agents[n].id, mac.as_str().unwrap(), 1 + n / 2);
+        let (id, rack) = (&agents[n].id, 1 + n / 2);
         let spec = format!("--name h{n} --label rack=r{rack} --nic {mac} --address {address}");
         change(&format!("machine approve {id} {spec}")).ok();
     }

@@ -12,7 +12,7 @@ use std::{env, mem};
 use serde_json::{Value, json};
 
 use super::hardware::{CABLES, NVME, SATA, VIRTIO, far_mac, mac};
-use crate::{binaries, wait_for};
+use crate::{binaries, printed_path, wait_for};
 
 /// Starts a line by which a test asks for a monitor command.
 pub const REQUEST: &str = "@monitor ";
@@ -200,11 +200,7 @@ fn read_line(stream: &mut impl BufRead) -> Option<String> {
 
 /// The path that `fetch-WHAT.sh` prints.
 fn fetch(what: &str) -> PathBuf {
-    let output =
-        Command::new(Path::new(SCRIPTS).join(format!("fetch-{what}.sh"))).output().unwrap();
-    let errors = String::from_utf8_lossy(&output.stderr);
-    assert!(output.status.success(), "cannot get the guest's {what}:\n{errors}");
-    String::from_utf8(output.stdout).unwrap().trim().into()
+    printed_path(&mut Command::new(format!("{SCRIPTS}/fetch-{what}.sh")))
 }
 
 /// Paths are relative to the guest's folder. No NIC leads anywhere but to another.

@@ -63,7 +63,7 @@ fn play(seed: u64, tally: &Mutex<Tally>) {
             *tally.lock().unwrap().endings.entry(ending).or_default() += 1;
         }
     }));
-    // Also a sign of life, without which a guest is given up.
+    // The rig gives up on a guest that prints nothing for too long.
     println!("seed {seed} has ended");
     if result.is_err() {
         eprintln!("seed {seed} failed after:\n{story}");
@@ -165,7 +165,8 @@ impl<'a> Sequence<'a> {
         "confirmed".into()
     }
 
-    /// Then whatever set that link up has to do so at boot, which nothing does here.
+    /// Whether the way to the controller is a link that the revision does not manage. Such a host
+    /// cannot be rebooted here, since nothing would set that link up again.
     fn leaves_management_to_others(&self, revision: &Revision) -> bool {
         let route = &self.live.host.ip_json(&format!("route get {CONTROLLER}"))[0];
         revision.links().iter().all(|link| route["dev"] != **link)

@@ -1,3 +1,5 @@
+//! What `belay discover` says of disks, also of those that hang or are hard to tell apart.
+
 use belay_tests::documents::link;
 use belay_tests::guest::{self, Disk, NVME, SATA, VIRTIO};
 use belay_tests::{Host, entry, eventually};

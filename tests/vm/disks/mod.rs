@@ -9,6 +9,7 @@ mod safety;
 mod volumes;
 
 use belay_tests::Host;
+use belay_tests::documents::yaml;
 use belay_tests::guest::{Disk, Guest};
 
 /// Plugs in a blank disk, and gives its device.
@@ -30,11 +31,7 @@ fn user_volume(name: &str, selector: &str, provisioning: &str, rest: &str) -> St
 fn volume(kind: &str, name: &str, selector: &str, provisioning: &str, rest: &str) -> String {
     let provisioning =
         format!("provisioning: {{diskSelector: {{match: \"{selector}\"}}, {provisioning}}}");
-    document(kind, name, &format!("{provisioning}\n{rest}"))
-}
-
-fn document(kind: &str, name: &str, fields: &str) -> String {
-    format!("---\napiVersion: v1alpha1\nkind: {kind}\nname: {name}\n{fields}\n")
+    yaml(kind, name, &format!("{provisioning}\n{rest}"))
 }
 
 const EXT4: &str = "filesystem: {type: ext4}";

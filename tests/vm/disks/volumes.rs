@@ -1,10 +1,11 @@
 //! Each kind of volume, and its life after the first configuration.
 
+use belay_tests::documents::yaml;
 use belay_tests::guest::{self, Disk};
 use belay_tests::{Host, entry, eventually};
 use serde_json::json;
 
-use super::{EXT4, by_serial, document, mounted, partitions, plug, user_volume, volume};
+use super::{EXT4, by_serial, mounted, partitions, plug, user_volume, volume};
 
 #[test]
 fn every_kind_of_volume_is_provisioned_and_a_repeat_does_nothing() {
@@ -31,8 +32,8 @@ fn every_kind_of_volume_is_provisioned_and_a_repeat_does_nothing() {
             volume("RawVolumeConfig", "raw", on_shared, "maxSize: 100MiB", ""),
             user_volume("secret", on_shared, "maxSize: 100MiB", secret),
             user_volume("whole", &by_serial("WHOLE"), "", &format!("volumeType: disk\n{EXT4}")),
-            document("UserVolumeConfig", "folder", "volumeType: directory"),
-            document("ExistingVolumeConfig", "archive", archive),
+            yaml("UserVolumeConfig", "folder", "volumeType: directory"),
+            yaml("ExistingVolumeConfig", "archive", archive),
         ];
         let apply = || host.belay("apply - -o json").stdin(documents.concat()).json();
         assert!(apply()["warnings"].to_string().contains("volume secret: it asks for encryption"));

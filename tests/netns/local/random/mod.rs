@@ -72,7 +72,7 @@ fn passes(seed: u64) -> bool {
     let (host, router) = site();
     cable((&host, "eth2"), (&router, "eth2"));
     SYSCTLS.iter().for_each(|key| host.set_sysctl(key, "0"));
-    host.file("root/etc/hosts", FOREIGN_HOST);
+    host.write("/etc/hosts", FOREIGN_HOST);
     host.command("ethtool -K eth1 gro on tso off").ok();
     let first_ethtool = ethtool(&host);
     let (running, foreign, story) = Default::default();
