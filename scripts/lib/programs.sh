@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # Sourced after packages.sh: gets the programs that the tests compare Belay with, or that it calls.
-# One that is on the PATH is used as it is.
+# A sops, age or talosctl that is on the PATH is used as it is.
 
 need_sops_and_age() {
     command -v age-keygen >/dev/null || need_packages age
@@ -9,6 +9,25 @@ need_sops_and_age() {
 
 need_talosctl() {
     need_from_conda_forge talosctl talosctl 1.12.6 4a371913de786d5ec602f9431ec5710a81dc7f67d48ae23bd4ca284fd630bcff
+}
+
+need_chromium() {
+    if grep -qx ID=debian /etc/os-release; then need_packages chromium chromium-driver; else need_debians_chromium; fi
+}
+
+# Ubuntu has Chromium only as a snap, which depends on the /run that each test host hides.
+need_debians_chromium() {
+    local folder=${XDG_CACHE_HOME:-$HOME/.cache}/belay-tests/chromium
+    PATH=$folder:$PATH
+    [ ! -x "$folder/chromedriver" ] || return 0
+    need_packages mmdebstrap
+    say "Fetching Debian's Chromium into $folder"
+    as_root rm -rf --one-file-system "$folder"
+    mkdir -p "$folder"
+    apt-config dump Acquire >"$folder/apt.conf"
+    as_root mmdebstrap --quiet --variant=essential --include=chromium-driver,fonts-dejavu-core,netbase \
+        --aptopt="$folder/apt.conf" trixie "$folder/root" "$(tests/rig/debian-source.sh trixie)"
+    install scripts/lib/chromedriver.sh "$folder/chromedriver"
 }
 
 # Takes a static program that Debian lacks, and its package's name, version and SHA-256 for x86-64.

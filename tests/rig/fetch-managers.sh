@@ -4,6 +4,7 @@
 # configure this machine's links.
 set -euo pipefail
 
+here=$(dirname "$(readlink -f "$0")")
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/belay-tests
 managers=$cache/managers-$(sha256sum <"$0" | cut -c 1-12)
 
@@ -11,11 +12,8 @@ apt=(apt-get -qq -o "APT::Sandbox::User=$(id -un)")
 
 # Turns apt to another release of Debian.
 use_release() {
-    local mirror
-    # shellcheck disable=SC2016 # apt fills this in
-    mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' 'Component: main' | sed -n 1p)
     mkdir -p apt/lists/partial
-    echo "deb ${mirror:?apt knows no mirror of Debian; run apt-get update} $1 main" >apt/sources.list
+    "$here/debian-source.sh" "$1" >apt/sources.list
     apt+=(-o "Dir::Etc::SourceList=$PWD/apt/sources.list" -o Dir::Etc::SourceParts=-
         -o "Dir::State::Lists=$PWD/apt/lists" -o "Dir::Cache=$PWD/apt" -o Dir::State::status=/dev/null)
     "${apt[@]}" update

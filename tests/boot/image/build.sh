@@ -39,13 +39,11 @@ install_own_release() {
 }
 
 # Its kernel is only unpacked, since installing it would build an initramfs that is never used.
-# shellcheck disable=SC2016 # apt and the hook's shell fill these in
+# shellcheck disable=SC2016 # the hook's shell fills this in
 install_other_release() {
-    local mirror
-    mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' 'Component: main' | sed -n 1p)
     bootstrap --customize-hook='export APT_CONFIG=$MMDEBSTRAP_APT_CONFIG
         apt-cache depends linux-image-amd64 | grep -om 1 "linux-image-[0-9].*" | xargs apt-get download -qq' \
-        "$release" root "deb ${mirror:?apt knows no mirror of Debian; run apt-get update} $release main"
+        "$release" root "$("$here/../../rig/debian-source.sh" "$release")"
     dpkg-deb --fsys-tarfile linux-image-*.deb | tar -x -C root ./boot ./usr/lib/modules
     rm linux-image-*.deb
     chroot root depmod "$(ls root/usr/lib/modules)"
