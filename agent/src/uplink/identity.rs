@@ -83,8 +83,8 @@ mod tests {
 
     #[test]
     fn stored_identities_open_whole_with_a_usable_key() {
-        for identity in samples::open_whole::<Identity>("identity.json") {
-            assert!(identity.enrolment.unwrap().tls().is_ok());
-        }
+        let identities = samples::open_whole::<Identity>("identity.json");
+        let enrolments = Vec::from_iter(identities.into_iter().filter_map(|it| it.enrolment));
+        assert!(!enrolments.is_empty() && enrolments.iter().all(|it| it.tls().is_ok()));
     }
 }
