@@ -26,6 +26,7 @@ use belay_protocol::v1::Verdict;
 
 /// Beyond this the oldest client is dropped, so that idle ones cannot use up the file descriptors.
 const MAX_CLIENTS: usize = 16;
+const MAX_REQUEST_BYTES: usize = 16 * 1024;
 const CLIENT_TIMEOUT: Duration = Duration::from_secs(60);
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -119,6 +120,7 @@ async fn accept(listener: tokio::net::TcpListener, gather: Gather) {
         let service = service_fn(move |request| answer(request, gather.clone()));
         let connection = http1::Builder::new()
             .keep_alive(false)
+            .max_buf_size(MAX_REQUEST_BYTES)
             .half_close(true)
             .serve_connection(TokioIo::new(stream), service);
         clients.push_back(tokio::spawn(tokio::time::timeout(CLIENT_TIMEOUT, connection)));
@@ -182,6 +184,9 @@ mod tests {
         };
         let _stalled: Vec<_> = (0..3 * MAX_CLIENTS).map(|_| connect()).collect();
         assert!(ask(&[0xff; 1000]).starts_with("HTTP/1.1 400"));
+        let long =
+            format!("GET /metrics HTTP/1.1\r\nA: {}\r\n\r\n", "a".repeat(4 * MAX_REQUEST_BYTES));
+        assert!(!ask(long.as_bytes()).contains("200 OK"));
         assert!(ask(b"GET / HTTP/1.1\r\n\r\n").starts_with("HTTP/1.1 404"));
         let response = ask(b"GET /metrics?x HTTP/1.1\r\nHost: a\r\n\r\n");
         assert!(response.ends_with("up{link=\"a\\\"\\nb 1\"} 2\n# EOF\n"), "{response}");
