@@ -57,7 +57,7 @@ pub struct Run {
     #[arg(long, value_name = "BOOL", env = "BELAY_BOOTSTRAP_DHCP", num_args = 0..=1, default_missing_value = "true", value_parser = BoolishValueParser::new())]
     #[serde(deserialize_with = "text::boolean")]
     bootstrap_dhcp: Option<bool>,
-    /// Run DHCP on unclaimed NICs when the one that carried management is gone [default: true]
+    /// Without the controller, fall back from a revision's first boot, and run DHCP on unclaimed NICs if the management NIC is gone [default: true]
     #[arg(long, value_name = "BOOL", env = "BELAY_RESCUE", num_args = 0..=1, default_missing_value = "true", value_parser = BoolishValueParser::new())]
     #[serde(deserialize_with = "text::boolean")]
     rescue: Option<bool>,

@@ -47,7 +47,7 @@ pub struct TrialFlags {
     /// How long after its first success the host must reach the controller again [default: 5s]
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
     hold: Option<Duration>,
-    /// Do not check by ARP that a new address is free
+    /// Do not check whether another machine or a neighbour has a new address already
     #[arg(long)]
     no_conflict_check: bool,
     #[command(flatten)]
