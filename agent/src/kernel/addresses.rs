@@ -130,6 +130,16 @@ pub fn update(address: &Address, indexes: &Indexes) -> Result<Request, KernelErr
     Ok(Request::new(libc::RTM_NEWADDR, NLM_F_REPLACE, &describe(address, indexes)?))
 }
 
+/// IPv6 makes a missing route at any update of its address, and IPv4 only at a change of the metric.
+pub fn restore_connected_route(
+    address: &Address,
+    indexes: &Indexes,
+) -> Result<Vec<Request>, KernelError> {
+    let detour = Address { metric: Some(address.metric.unwrap_or(0) ^ 1), ..address.clone() };
+    let detour = address.key.address.addr().is_ipv4().then_some(&detour);
+    detour.into_iter().chain([address]).map(|it| update(it, indexes)).collect()
+}
+
 pub fn delete(address: &Address, indexes: &Indexes) -> Result<Request, KernelError> {
     // ENXIO: the link has lost IPv6 altogether.
     let gone = &[Errno::EADDRNOTAVAIL, Errno::ENODEV, Errno::ENXIO];

@@ -114,6 +114,9 @@ impl Kernel {
             Step::UpdateAddress(address) => addresses::update(address, indexes)?,
             Step::DeleteAddress(address) => addresses::delete(address, indexes)?,
             Step::DemoteAddress(address) => return self.demote_address(&address.key),
+            Step::RestoreConnectedRoute(address) => {
+                return addresses::restore_connected_route(address, indexes);
+            }
             Step::AddRoute(route) => routes::add(route, indexes)?,
             Step::DeleteRoute(route) => routes::delete(route, indexes)?,
             Step::AddRule(rule, protocol) => rules::add(rule, *protocol),
@@ -152,6 +155,7 @@ fn travel_together(step: &Step, next: &Step) -> bool {
                 | Step::SetSysctl(..)
                 | Step::DeleteLink(_)
                 | Step::DemoteAddress(_)
+                | Step::RestoreConnectedRoute(_)
         )
 }
 

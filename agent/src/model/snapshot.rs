@@ -17,6 +17,8 @@ pub struct Snapshot {
     pub addresses: Vec<Address>,
     /// The kernel may be too old to keep an address's protocol, so an address without one can still be Belay's.
     pub addresses_lack_tags: bool,
+    /// The wanted addresses whose route to their subnet has been deleted.
+    pub unrouted: Vec<Address>,
     /// This reading checks writes that Belay has just made. An untagged object in the place of one that it removed is
     /// then another program's: a duplicate, or the work of a manager that has its link back.
     pub follows_own_writes: bool,

@@ -27,6 +27,8 @@ pub enum Step {
     DeleteAddress(Address),
     /// Makes an IPv4 address the last of its link, so that traffic does not leave from it. The host keeps it throughout.
     DemoteAddress(Address),
+    /// Has the kernel make the route to an address's subnet again.
+    RestoreConnectedRoute(Address),
     /// Never replaces a route with the same destination and metric.
     AddRoute(Route),
     /// Matches on every field, the protocol too, so that it cannot hit another program's route.
@@ -47,7 +49,8 @@ impl Step {
             Self::AddAddress(it)
             | Self::UpdateAddress(it)
             | Self::DeleteAddress(it)
-            | Self::DemoteAddress(it) => Some(it.key.link.clone()),
+            | Self::DemoteAddress(it)
+            | Self::RestoreConnectedRoute(it) => Some(it.key.link.clone()),
             Self::AddRoute(it) | Self::DeleteRoute(it) => it.key.link.clone(),
             Self::SetSysctl(it, _) => it.link.clone(),
             Self::AddRule(..) | Self::DeleteRule(..) => None,

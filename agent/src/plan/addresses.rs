@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use ipnet::{IpNet, Ipv4Net};
 
 use super::{Manner, Planner, Words};
-use crate::model::{Address, Device, LinkId, LinkProperty, Object, Step};
+use crate::model::{Address, Device, LinkId, LinkProperty, Object, Step, first_few};
 
 impl Planner<'_> {
     pub(super) fn add_addresses<'w>(&mut self, wanted: impl Iterator<Item = &'w Address>) {
@@ -30,6 +30,37 @@ impl Planner<'_> {
                 Some(present) => self.change_prefix_length(present, address),
             }
         }
+    }
+
+    pub(super) fn restore_connected_routes(&mut self) {
+        for address in &self.observed.unrouted {
+            if self.draft.kernel.addresses.contains(address) {
+                self.draft.push(Step::RestoreConnectedRoute(address.clone()));
+            }
+        }
+    }
+
+    /// Whatever arrives on a port goes to its bond or bridge, so the port itself can resolve no neighbour.
+    pub(super) fn warn_of_addresses_on_new_ports(&mut self) {
+        let (words, kernel) = (Words(self.observed), &self.draft.kernel);
+        let new_master = |id: &LinkId| {
+            let master = kernel.links.get(id)?.master.as_ref()?;
+            let takes_all =
+                matches!(kernel.device(master), Some(Device::Bond(_) | Device::Bridge { .. }));
+            (takes_all && self.observed.link(id)?.master.is_none()).then_some(master)
+        };
+        let warnings = kernel.addresses.iter().filter_map(|address| {
+            let master = words.link(new_master(&address.key.link)?);
+            (!address.is_automatic() && !self.is_stale_address(address)).then(|| {
+                format!(
+                    "{} stays on a port of {master}, where the routes that use it stop working; \
+                     declare it on {master}, or remove it by hand",
+                    words.address(address)
+                )
+            })
+        });
+        let warnings = first_few(&Vec::from_iter(warnings));
+        self.plan.warnings.extend(warnings);
     }
 
     fn update_address(&mut self, present: Address, wanted: &Address) {

@@ -23,6 +23,7 @@ impl Write {
             Self::Kernel(
                 Step::CreateLink { .. }
                 | Step::AddAddress(_)
+                | Step::RestoreConnectedRoute(_)
                 | Step::AddRoute(_)
                 | Step::AddRule(..),
             ) => Action::Add,
@@ -73,6 +74,13 @@ impl<'a> Words<'a> {
             Step::AddAddress(address) => format!("add {}", self.address(address)),
             Step::UpdateAddress(address) => format!("update {}", self.address(address)),
             Step::DeleteAddress(address) => format!("remove {}", self.address(address)),
+            Step::RestoreConnectedRoute(Address { key, .. }) => {
+                format!(
+                    "add the route to the subnet {} on {}",
+                    key.address.trunc(),
+                    self.link(&key.link)
+                )
+            }
             Step::DemoteAddress(address) => {
                 format!(
                     "put {} last, so that traffic does not leave from it",

@@ -94,6 +94,7 @@ impl Forecast {
             }
             Step::DeleteAddress(address) => self.delete_address(address),
             Step::DemoteAddress(address) => self.addresses.sort_by_key(|it| it.key == address.key),
+            Step::RestoreConnectedRoute(_) => {}
             Step::AddRoute(route) => self.add_route(route.clone()),
             Step::DeleteRoute(route) => {
                 let same = |it: &Route| {

@@ -43,7 +43,10 @@ fn touches(step: &Step, path: &ManagementPath, host: &Snapshot) -> bool {
             device: Device::MacVlan { parent, mode: MacVlanMode::Passthru },
             ..
         } => carriers(&path.link, host).contains(parent),
-        Step::CreateLink { .. } | Step::UpdateAddress(_) | Step::DemoteAddress(_) => false,
+        Step::CreateLink { .. }
+        | Step::UpdateAddress(_)
+        | Step::DemoteAddress(_)
+        | Step::RestoreConnectedRoute(_) => false,
         Step::ChangeLink(
             _,
             LinkProperty::Alias(_) | LinkProperty::PromoteSecondaries(_) | LinkProperty::Up(true),

@@ -120,6 +120,7 @@ fn plan_once(
     links.into_iter().for_each(|id| planner.bring_up(id));
     // Some drivers make VFs only while the link is up.
     planner.tune_nics();
+    planner.restore_connected_routes();
     let routes_wait = planner.add_missing();
     planner.remove_stale_rules();
     planner.remove_stale_routes();
@@ -127,6 +128,7 @@ fn plan_once(
     planner.retire_links();
     planner.leave_vlans();
     planner.check_bridges();
+    planner.warn_of_addresses_on_new_ports();
     // The removals may have taken wanted things with them, or made way for them.
     if routes_wait || !planner.draft.flushes.is_empty() {
         planner.add_missing();

@@ -212,6 +212,8 @@ impl<'a> Recorder<'a> {
             Step::DeleteLink(_) | Step::ChangeLink(..) | Step::UpdateAddress(_) => {}
             // It is not noted, or an undo would bring back a VIP that has left since.
             Step::DemoteAddress(_) => {}
+            // It belongs to the address, and stays or goes with that.
+            Step::RestoreConnectedRoute(_) => {}
         }
     }
 

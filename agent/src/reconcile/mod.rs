@@ -3,6 +3,7 @@
 //! A live apply, a boot, a repair, a lease and an undo differ only in their [`Target`].
 
 mod adoption;
+mod connected_routes;
 mod declaration;
 mod diagnose;
 mod execute;
@@ -82,6 +83,11 @@ impl Reconciler {
         let desired = &resolved.desired;
         let (owned, parked) = park(&target.owned, &resolved, &target.task);
         observe::read_own(&mut self.kernel, &mut snapshot, desired, &owned)?;
+        // A route that the kernel will not make must not fail the change or the undo that asked for it.
+        if !snapshot.follows_own_writes && job != Job::Undo {
+            snapshot.unrouted =
+                connected_routes::find_unrouted(&mut self.kernel, &snapshot, desired)?;
+        }
         let settings = desired.settings.iter().map(|(setting, _)| setting);
         let settings = settings.chain(owned.displaced.keys());
         let mut unreadable = self.read_settings(settings, &target.task, &mut snapshot);

@@ -1,5 +1,7 @@
 //! The daemon keeps the running configuration in place.
 
+use std::collections::BTreeSet;
+
 use belay_tests::documents::{alias, document, link, resolver};
 use belay_tests::{Process, eventually, process_status};
 use nix::sys::signal::Signal;
@@ -37,6 +39,45 @@ fn whatever_another_program_takes_away_comes_back() {
         eventually(&format!("`ip {damage}` is repaired"), || host.state() == wanted);
     }
     assert_eq!(host.status()["drift"], json!([]));
+}
+
+#[test]
+fn the_routes_to_the_hosts_own_subnets_come_back_and_the_gateways_with_them() {
+    let (host, _router) = site();
+    let _daemon = host.daemon();
+    host.apply(&documents()).ok();
+    let routes = || {
+        let text = host
+            .sh("ip -4 route show; ip -6 route show root 2001:db8::/32; ip -6 route show default");
+        BTreeSet::from_iter(text.lines().map(String::from))
+    };
+    let wanted = (host.state(), routes());
+    for damage in [
+        "route flush dev eth0",
+        "route del 192.0.2.0/24",
+        "-6 route del 2001:db8::/64",
+        "-6 route flush dev eth0 root 2001:db8::/32",
+    ] {
+        host.ip(damage);
+        eventually(&format!("`ip {damage}` is repaired"), || (host.state(), routes()) == wanted);
+    }
+}
+
+#[test]
+fn a_route_to_a_subnet_is_drift_if_it_is_gone_and_not_if_it_was_rewritten_or_moved() {
+    let (host, _router) = site();
+    let documents = link("eth0", &["192.0.2.10/24", "192.0.2.11/24"], json!({}));
+    host.apply(&documents).ok();
+    host.ip("route change 192.0.2.0/24 dev eth0 initcwnd 20");
+    assert_eq!(host.status()["drift"], json!([]));
+    host.sh("ip route add 192.0.2.0/24 dev eth0 table 7; ip route del 192.0.2.0/24");
+    assert_eq!(host.status()["drift"], json!([]));
+
+    host.ip("route flush table 7");
+    assert_mentions(&host.status()["drift"], &["the subnet 192.0.2.0/24 on eth0"]);
+    host.apply(&documents).args("--no-trial").ok();
+    assert!(host.reaches("192.0.2.1"));
+    assert_eq!(host.apply(&documents).netlink_writes(), [""; 0]);
 }
 
 #[test]

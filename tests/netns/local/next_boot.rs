@@ -121,6 +121,21 @@ fn what_other_programs_bring_back_themselves_is_no_risk() {
 }
 
 #[test]
+fn the_plan_warns_of_the_addresses_that_a_new_port_would_keep() {
+    let (host, _router) = site();
+    host.sh("ip link set eth0 up; ip address add 192.0.2.10/24 dev eth0
+             ip address add 2001:db8::10/64 dev eth0 nodad");
+    let warnings = |addresses| {
+        let plan = host.belay("plan - -o json").stdin(bridge(addresses, json!({}))).json();
+        plan["warnings"].to_string()
+    };
+    let of_one = warnings(&["192.0.2.10/24"]);
+    assert_mentions(&of_one, &["2001:db8::10/64 on eth0 stays on a port of br0"]);
+    assert!(!of_one.contains("192.0.2.10"), "{of_one}");
+    assert!(!warnings(&["192.0.2.10/24", "2001:db8::10/64"]).contains("stays on a port"));
+}
+
+#[test]
 fn a_stacked_link_is_a_risk_unless_its_manager_still_makes_it() {
     let (host, _router) = site();
     host.sh("ip link add one link eth0 up type macvlan; ip link add two link eth0 up type macvlan
