@@ -49,6 +49,23 @@ impl Kernel {
         let Some(address) = all.iter().find(|it| it.key == *key) else { return Ok(Vec::new()) };
         add_anew(std::slice::from_ref(address), &all, &self.indexes)
     }
+
+    /// IPv6 makes a missing route at any update of its address. IPv4 does at a change of the metric, and only if the
+    /// address still has its `local` route, which a stand-in brings back.
+    pub(super) fn restore_connected_route(
+        &mut self,
+        address: &Address,
+    ) -> Result<Vec<Request>, KernelError> {
+        if address.key.address.addr().is_ipv6() {
+            return Ok(vec![update(address, &self.indexes)?]);
+        }
+        let stand_in = stand_ins(std::slice::from_ref(address), &self.addresses()?)?;
+        let detour = Address { metric: Some(address.metric.unwrap_or(0) ^ 1), ..address.clone() };
+        (stand_in.iter().map(|it| add(it, &self.indexes)))
+            .chain([&detour, address].map(|it| update(it, &self.indexes)))
+            .chain(stand_in.iter().map(|it| delete(it, &self.indexes)))
+            .collect()
+    }
 }
 
 /// The requests that remove some of `all` the host's IPv4 addresses, and add them again in this order.
@@ -60,6 +77,16 @@ pub fn add_anew(
     all: &[Address],
     indexes: &Indexes,
 ) -> Result<Vec<Request>, KernelError> {
+    let stand_ins = stand_ins(addresses, all)?;
+    (stand_ins.iter().map(|it| add(it, indexes)))
+        .chain(addresses.iter().rev().map(|it| delete(it, indexes)))
+        .chain(addresses.iter().map(|it| add(it, indexes)))
+        .chain(stand_ins.iter().map(|it| delete(it, indexes)))
+        .collect()
+}
+
+/// For each of `addresses` that the host has only once, the same address with another prefix length.
+fn stand_ins(addresses: &[Address], all: &[Address]) -> Result<Vec<Address>, KernelError> {
     let mut stand_ins = Vec::new();
     for Address { key, .. } in addresses {
         let ip = key.address.addr();
@@ -72,11 +99,7 @@ pub fn add_anew(
             });
         }
     }
-    (stand_ins.iter().map(|it| add(it, indexes)))
-        .chain(addresses.iter().rev().map(|it| delete(it, indexes)))
-        .chain(addresses.iter().map(|it| add(it, indexes)))
-        .chain(stand_ins.iter().map(|it| delete(it, indexes)))
-        .collect()
+    Ok(stand_ins)
 }
 
 /// `None` for an address that is not IP, or whose link has appeared since the links were read.
@@ -128,16 +151,6 @@ pub fn add(address: &Address, indexes: &Indexes) -> Result<Request, KernelError>
 
 pub fn update(address: &Address, indexes: &Indexes) -> Result<Request, KernelError> {
     Ok(Request::new(libc::RTM_NEWADDR, NLM_F_REPLACE, &describe(address, indexes)?))
-}
-
-/// IPv6 makes a missing route at any update of its address, and IPv4 only at a change of the metric.
-pub fn restore_connected_route(
-    address: &Address,
-    indexes: &Indexes,
-) -> Result<Vec<Request>, KernelError> {
-    let detour = Address { metric: Some(address.metric.unwrap_or(0) ^ 1), ..address.clone() };
-    let detour = address.key.address.addr().is_ipv4().then_some(&detour);
-    detour.into_iter().chain([address]).map(|it| update(it, indexes)).collect()
 }
 
 pub fn delete(address: &Address, indexes: &Indexes) -> Result<Request, KernelError> {

@@ -115,7 +115,7 @@ impl Kernel {
             Step::DeleteAddress(address) => addresses::delete(address, indexes)?,
             Step::DemoteAddress(address) => return self.demote_address(&address.key),
             Step::RestoreConnectedRoute(address) => {
-                return addresses::restore_connected_route(address, indexes);
+                return self.restore_connected_route(address);
             }
             Step::AddRoute(route) => routes::add(route, indexes)?,
             Step::DeleteRoute(route) => routes::delete(route, indexes)?,

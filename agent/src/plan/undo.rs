@@ -212,7 +212,7 @@ impl<'a> Recorder<'a> {
             Step::DeleteLink(_) | Step::ChangeLink(..) | Step::UpdateAddress(_) => {}
             // It is not noted, or an undo would bring back a VIP that has left since.
             Step::DemoteAddress(_) => {}
-            // It belongs to the address, and stays or goes with that.
+            // It repairs drift from before the change, which an undo need not bring back.
             Step::RestoreConnectedRoute(_) => {}
         }
     }

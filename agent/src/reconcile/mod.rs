@@ -40,6 +40,7 @@ pub struct Reconciler {
     kernel: Kernel,
     paths: Paths,
     routes_compared: Option<next_boot::Compared>,
+    connected_routes: connected_routes::ConnectedRoutes,
     /// Until then, a repair need not read all links.
     narrows_until: Option<Instant>,
 }
@@ -50,6 +51,7 @@ impl Reconciler {
             kernel: Kernel::open(paths, assume_physical)?,
             paths: paths.clone(),
             routes_compared: None,
+            connected_routes: Default::default(),
             narrows_until: None,
         })
     }
@@ -85,8 +87,12 @@ impl Reconciler {
         observe::read_own(&mut self.kernel, &mut snapshot, desired, &owned)?;
         // A route that the kernel will not make must not fail the change or the undo that asked for it.
         if !snapshot.follows_own_writes && job != Job::Undo {
-            snapshot.unrouted =
-                connected_routes::find_unrouted(&mut self.kernel, &snapshot, desired)?;
+            snapshot.unrouted = self.connected_routes.find_unrouted(
+                &mut self.kernel,
+                &snapshot,
+                desired,
+                &owned,
+            )?;
         }
         let settings = desired.settings.iter().map(|(setting, _)| setting);
         let settings = settings.chain(owned.displaced.keys());

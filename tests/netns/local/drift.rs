@@ -54,6 +54,7 @@ fn the_routes_to_the_hosts_own_subnets_come_back_and_the_gateways_with_them() {
     let wanted = (host.state(), routes());
     for damage in [
         "route flush dev eth0",
+        "-4 route flush table all dev eth0",
         "route del 192.0.2.0/24",
         "-6 route del 2001:db8::/64",
         "-6 route flush dev eth0 root 2001:db8::/32",
@@ -64,7 +65,7 @@ fn the_routes_to_the_hosts_own_subnets_come_back_and_the_gateways_with_them() {
 }
 
 #[test]
-fn a_route_to_a_subnet_is_drift_if_it_is_gone_and_not_if_it_was_rewritten_or_moved() {
+fn a_route_to_a_subnet_is_drift_unless_another_has_its_place() {
     let (host, _router) = site();
     let documents = link("eth0", &["192.0.2.10/24", "192.0.2.11/24"], json!({}));
     host.apply(&documents).ok();
@@ -73,11 +74,27 @@ fn a_route_to_a_subnet_is_drift_if_it_is_gone_and_not_if_it_was_rewritten_or_mov
     host.sh("ip route add 192.0.2.0/24 dev eth0 table 7; ip route del 192.0.2.0/24");
     assert_eq!(host.status()["drift"], json!([]));
 
-    host.ip("route flush table 7");
+    host.sh("ip route add 192.0.2.1 dev eth0; ip route flush table 7");
+    assert_eq!(host.status()["drift"], json!([]));
+
+    host.ip("route del 192.0.2.1");
     assert_mentions(&host.status()["drift"], &["the subnet 192.0.2.0/24 on eth0"]);
     host.apply(&documents).args("--no-trial").ok();
     assert!(host.reaches("192.0.2.1"));
     assert_eq!(host.apply(&documents).netlink_writes(), [""; 0]);
+}
+
+#[test]
+fn an_adopted_address_gets_back_only_a_route_to_its_subnet_that_it_had() {
+    let (host, _router) = site();
+    host.sh("ip link set eth0 up; ip address add 192.0.2.10/24 dev eth0
+             ip address add 203.0.113.10/24 dev eth0; ip route del 203.0.113.0/24");
+    let _daemon = host.daemon();
+    host.apply(&link("eth0", &["192.0.2.10/24", "203.0.113.10/24"], json!({}))).ok();
+    host.ip("route flush dev eth0");
+    eventually("the route is back", || host.ip("route show").contains("192.0.2.0/24"));
+    assert_eq!(host.status()["drift"], json!([]));
+    assert_eq!(host.ip("route show 203.0.113.0/24"), "");
 }
 
 #[test]
