@@ -50,9 +50,12 @@ impl Db<'_> {
     /// The replica counts as alive for this much longer. If it had ceased to, it has to take the
     /// lease anew, so that the time in which it stalled counts against no host.
     pub fn heartbeat(self, replica: &str, lasts: Duration) -> Result<()> {
-        let sql = "UPDATE leases SET holder = '' WHERE holder IN
-                   (SELECT id FROM replicas WHERE id = $1 AND expires <= now_ms())";
-        self.execute(sql, params![replica])?;
+        // One statement, so that its time cannot run out between the check and the renewal.
+        let sql = "UPDATE replicas SET expires = now_ms() + $2 WHERE id = $1 AND expires > now_ms() RETURNING id";
+        if self.any(sql, params![replica, millis(lasts)])? {
+            return Ok(());
+        }
+        self.execute("UPDATE leases SET holder = '' WHERE holder = $1", params![replica])?;
         let sql = "INSERT INTO replicas VALUES ($1, now_ms() + $2) ON CONFLICT (id) DO UPDATE SET expires = excluded.expires";
         self.execute(sql, params![replica, millis(lasts)])
     }
