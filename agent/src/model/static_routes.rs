@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use belay_documents::model::Family;
 
-use super::{Desired, Object, Owned, Route, RouteKey};
+use super::{Route, RouteKey};
 
 /// How many are kept. The rest are only counted.
 const MAX_ROUTES: usize = 1000;
@@ -33,20 +33,11 @@ impl StaticRoutes {
         self.counted.saturating_sub(MAX_ROUTES)
     }
 
-    pub fn note(&mut self, route: &Route, desired: &Desired, owned: &Owned) {
-        let is_default = route.key.destination.prefix_len() == 0;
-        let is_managed = || route.key.hops().any(|(link, _)| desired.links.contains_key(link));
-        let is_repeated = || self.families.contains(&route.key.family());
-        if !route.is_static() || is_repeated() || !is_default && !is_managed() {
-            return;
+    /// One that `may_be_left_out` is only counted once there is no room.
+    pub fn add(&mut self, route: &Route, may_be_left_out: bool) {
+        self.counted += usize::from(may_be_left_out);
+        if !may_be_left_out || self.counted <= MAX_ROUTES {
+            self.routes.insert(route.key.clone(), route.clone());
         }
-        // An adopted route must not crowd out the others.
-        if !is_default && !owned.has(&Object::Route(route.key.clone())) {
-            self.counted += 1;
-            if self.counted > MAX_ROUTES {
-                return;
-            }
-        }
-        self.routes.insert(route.key.clone(), route.clone());
     }
 }

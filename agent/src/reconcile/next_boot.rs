@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use belay_documents::model::Family;
 
-use super::Reconciler;
+use super::{Reconciler, observe};
 use crate::boot::{Alignment, Comparison};
 use crate::kernel::{Kernel, KernelError};
 use crate::managers;
@@ -109,7 +109,12 @@ fn read_remaining(
     for family in [Family::Ipv4, Family::Ipv6] {
         if !routes.families.contains(&family) {
             kernel.routes_by(family, &protocol::OF_STATIC_ROUTES, |route| {
-                routes.note(route, &survey.resolved.desired, &survey.plan.owned);
+                observe::note_if_static(
+                    routes,
+                    route,
+                    &survey.resolved.desired,
+                    &survey.plan.owned,
+                );
                 false
             })?;
             routes.families.insert(family);

@@ -8,7 +8,8 @@ use itertools::Itertools;
 
 use crate::kernel::{Kernel, KernelError};
 use crate::model::{
-    Address, Desired, Link, Object, Owned, Route, RouteGroup, RouteKey, Snapshot, Step, protocol,
+    Address, Desired, Link, Object, Owned, Route, RouteGroup, RouteKey, Snapshot, StaticRoutes,
+    Step, protocol,
 };
 use crate::plan::{Lost, Plan, Write};
 use crate::transaction::Job;
@@ -58,7 +59,7 @@ pub fn read_own(
         }
         let protocols = [&protocol::OF_STATIC_ROUTES[..], &[protocol::BELAY]].concat();
         let own = kernel.routes_by(family, &protocols, |route| {
-            static_routes.note(route, desired, owned);
+            note_if_static(static_routes, route, desired, owned);
             route.protocol == protocol::BELAY
         });
         static_routes.families.insert(family);
@@ -161,7 +162,7 @@ pub fn read_foreign_routes(
     for family in [Family::Ipv4, Family::Ipv6] {
         let Some(dump) = Dump::needed(family, &sought, draft, job) else { continue };
         let keep = |route: &Route| {
-            snapshot.static_routes.note(route, desired, &draft.owned);
+            note_if_static(&mut snapshot.static_routes, route, desired, &draft.owned);
             snapshot.route_order.note(route);
             matters(route)
         };
@@ -181,6 +182,19 @@ pub fn read_foreign_routes(
         !found.is_empty() || !snapshot.other_routes.is_empty() || !snapshot.route_order.is_empty();
     snapshot.routes.extend(found);
     Ok(any)
+}
+
+/// Notes a route that bears on the boot risks, unless an earlier walk has passed it.
+pub fn note_if_static(routes: &mut StaticRoutes, route: &Route, desired: &Desired, owned: &Owned) {
+    if !route.is_static() || routes.families.contains(&route.key.family()) {
+        return;
+    }
+    if route.key.destination.prefix_len() == 0 {
+        routes.add(route, false);
+    } else if route.key.hops().any(|(link, _)| desired.links.contains_key(link)) {
+        // An adopted route must not crowd out the others.
+        routes.add(route, !owned.has(&Object::Route(route.key.clone())));
+    }
 }
 
 /// Which of other programs' routes are read.
