@@ -44,14 +44,22 @@ fn confirm_is_refused_for_a_dead_gateway_or_a_lost_carrier() {
 
 #[test]
 fn a_gateway_that_is_silent_for_a_moment_before_a_trial_still_counts_as_working() {
-    let (host, router) = site();
-    let _daemon = host.daemon();
-    let through = |gateway| link("eth0", &[ADDRESS], json!({"routes": [{"gateway": gateway}]}));
-    host.apply(&through("192.0.2.1")).ok();
-    eventually("the gateway answers", || host.reaches("192.0.2.1"));
-    router.firewall("arp loses_ten", "input", "numgen inc mod 1000 < 10 drop");
-    host.apply(&through("192.0.2.254")).args(TRIAL).ok();
-    refuses_to_confirm(&host, &["gateways check", "192.0.2.1, which answered"]);
+    let loses_twenty = "meta protocol arp numgen inc mod 1000 < 20 drop";
+    for is_lost_on_the_host in [false, true] {
+        let (host, router) = site();
+        let _daemon = host.daemon();
+        let through = |gateway| link("eth0", &[ADDRESS], json!({"routes": [{"gateway": gateway}]}));
+        host.apply(&through("192.0.2.1")).ok();
+        eventually("the gateway answers", || host.reaches("192.0.2.1"));
+        if is_lost_on_the_host {
+            // The sender is told, as it is by a full queue or a bond that is between members.
+            host.firewall("netdev lossy", "egress device eth0", loses_twenty);
+        } else {
+            router.firewall("arp lossy", "input", loses_twenty);
+        }
+        host.apply(&through("192.0.2.254")).args(TRIAL).ok();
+        refuses_to_confirm(&host, &["gateways check", "192.0.2.1, which answered"]);
+    }
 }
 
 #[test]

@@ -146,15 +146,16 @@ fn with_socket<T>(receives: u16, work: impl FnOnce(&Socket) -> io::Result<T>) ->
     result
 }
 
-/// How many packets went out. A link that is down, gone or congested takes none.
+/// How many packets went to a link that is there and up. What a congested one refuses counts as lost
+/// on the way, so that the next round asks again.
 fn send(socket: &Socket, targets: &[Target], build: fn(&Target) -> Packet) -> io::Result<usize> {
     let mut sent = 0;
     for target in targets {
         let packet = build(target);
         let to = ioctl::packet_address(target.index, packet.ethertype, packet.to)?;
         match sendto(socket.as_raw_fd(), &packet.bytes, &to, MsgFlags::empty()) {
-            Ok(_) => sent += 1,
-            Err(Errno::ENETDOWN | Errno::ENXIO | Errno::ENOBUFS | Errno::EAGAIN) => {}
+            Ok(_) | Err(Errno::ENOBUFS | Errno::EAGAIN) => sent += 1,
+            Err(Errno::ENETDOWN | Errno::ENXIO) => {}
             Err(errno) => return Err(errno.into()),
         }
     }
