@@ -10,7 +10,7 @@ use nix::sys::socket::{
 };
 use serde_json::Value;
 
-use crate::Host;
+use crate::{Host, eventually};
 
 /// Joins two hosts by a veth pair, and brings both ends up.
 #[track_caller]
@@ -105,7 +105,7 @@ impl Host {
     }
 
     /// Adds an nftables rule for incoming or outgoing packets. `table` is a family and a name, such
-    /// as `ip block`, and `hook` is `input` or `output`.
+    /// as `ip block`, and `hook` is `input`, `output` or, for `netdev`, `egress device LINK`.
     #[track_caller]
     pub fn firewall(&self, table: &str, hook: &str, rule: &str) {
         let chain = format!("type filter hook {hook} priority 0; {rule};");
@@ -115,6 +115,24 @@ impl Host {
     /// Sends one ping.
     pub fn reaches(&self, address: &str) -> bool {
         self.command("ping -n -c 1 -W 1").arg(address).run().code == 0
+    }
+
+    /// Waits until both ends of each member's cable collect and distribute. A ping is no proof: a new
+    /// LACP bond may pass traffic at first, and then none for some seconds.
+    #[track_caller]
+    pub fn wait_for_lacp(&self, bond: &str) {
+        const COLLECTING_AND_DISTRIBUTING: u64 = 0x30;
+        let is_ready = |member: &Value| {
+            ["ad_actor_oper_port_state", "ad_partner_oper_port_state"].iter().all(|end| {
+                let state = member["linkinfo"]["info_slave_data"][end].as_u64().unwrap_or(0);
+                state & COLLECTING_AND_DISTRIBUTING == COLLECTING_AND_DISTRIBUTING
+            })
+        };
+        eventually(&format!("LACP has settled on {bond}"), || {
+            let links = self.ip_json("-d link show");
+            let members = Vec::from_iter(links.iter().filter(|link| link["master"] == bond));
+            !members.is_empty() && members.into_iter().all(is_ready)
+        });
     }
 
     /// Does what a reboot would: a new boot ID, an empty `/run` under the prefix, `eth*` links down

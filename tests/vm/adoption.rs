@@ -44,6 +44,7 @@ fn a_bond_under_a_filtering_bridge_is_adopted_without_a_change_and_boots_the_sam
         host.sh(
             "ip link set tap0 mtu 9000 master vmbr0; bridge vlan add dev tap0 vid 20 pvid untagged",
         );
+        host.wait_for_lacp("bond0");
         eventually("the host is on its VLAN", || switch.reaches("10.0.10.2"));
         let (before, vlans) = (lasting(&host), host.bridge_vlans());
 

@@ -44,12 +44,12 @@ fn bond_status(host: &Host) -> Value {
     link.map_or(Value::Null, |link| link["bond"].clone())
 }
 
-/// A ping works without LACP, so this asks both the kernel and Belay for the partner and the ports.
+/// Asks both the kernel and Belay for the partner and the ports.
 #[track_caller]
 fn wait_for_aggregation(host: &Host) {
+    host.wait_for_lacp("bond0");
     eventually("both ports are aggregated", || {
         let aggregator = &host.link("bond0")["linkinfo"]["info_data"]["ad_info"];
-        // LACP can change its mind between the two readings.
         let status = bond_status(host);
         aggregator["partner_mac"] == FAR_BOND
             && aggregator["num_ports"] == 2

@@ -78,6 +78,7 @@ impl Site {
     #[track_caller]
     fn assert_each_vlan_passes_and_no_other(&self) {
         let Self { host, switch, machine } = self;
+        host.wait_for_lacp("bond0");
         eventually("both ports are aggregated", || {
             host.link("bond0")["linkinfo"]["info_data"]["ad_info"]["num_ports"] == 2
         });
