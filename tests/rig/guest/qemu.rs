@@ -160,8 +160,12 @@ impl Qemu {
 
     fn human_command(&mut self, command: &str) {
         let arguments = json!({ "command-line": command });
-        let answer =
-            self.execute(json!({ "execute": "human-monitor-command", "arguments": arguments }));
+        let request = json!({ "execute": "human-monitor-command", "arguments": arguments });
+        // QEMU frees an unplugged disk's drive a moment after the guest has seen the disk go.
+        let answer = wait_for(&format!("the ID is free for {command}"), || {
+            Some(self.execute(request.clone()))
+                .filter(|it| !it.to_string().contains("Duplicate ID"))
+        });
         assert!(matches!(answer.as_str().unwrap().trim(), "" | "OK"), "{command}: {answer}");
     }
 
