@@ -15,7 +15,7 @@ mod world;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant};
 
 use self::catalogue::Catalogue;
@@ -26,6 +26,8 @@ use crate::model::{Edition, Mode, Revision, Source, Verdict};
 
 const SEQUENCES: Range<u64> = 0..10_000;
 const ACTIONS: usize = 16;
+/// A long run goes on after a failure, so that it shows several rare ones at once.
+const MAX_FAILURES: usize = 10;
 
 const UPKEEP: Upkeep = Upkeep {
     repairs_drift: true,
@@ -270,6 +272,7 @@ type Tally = BTreeMap<(String, bool), usize>;
 
 fn run(seeds: impl Iterator<Item = u64>) -> Tally {
     let (mut catalogue, start, mut tally) = (Catalogue::new(), Instant::now(), Tally::new());
+    let mut failed = Vec::new();
     for seed in seeds {
         let mut play = |trace| {
             let mut script = Script { world: World::new(seed, &mut catalogue, start), offer: None };
@@ -284,13 +287,17 @@ fn run(seeds: impl Iterator<Item = u64>) -> Tally {
                     *tally.entry((outcome.reason.clone(), false)).or_default() += 1;
                 }
             }),
-            Err(panic) => {
+            Err(_) => {
                 let trace = play(Some(Vec::new())).1.unwrap_or_default();
                 eprintln!("seed {seed}:\n{}", trace.join("\n"));
-                resume_unwind(panic);
+                failed.push(seed);
+                if failed.len() == MAX_FAILURES {
+                    break;
+                }
             }
         }
     }
+    assert!(failed.is_empty(), "these seeds fail: {failed:?}");
     tally
 }
 
