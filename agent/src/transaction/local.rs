@@ -39,11 +39,12 @@ pub fn serve(
             }
             return Ok(Next::EndTrial(format!("rolled back by {}", options.requested_by)));
         }
-        (Request::Rollback(_), Phase::Undoing(undoing)) if undoing.is_restoring() => {
-            undoing.add_listener(caller);
-            return Ok(Next::Wait);
-        }
         (Request::Rollback(_), Phase::Undoing(undoing)) => {
+            undoing.make_final();
+            if undoing.is_restoring() {
+                undoing.add_listener(caller);
+                return Ok(Next::Wait);
+            }
             let why = undoing.error().map(|why| format!(", but that cannot finish: {why}"));
             let why = why.unwrap_or_default();
             return Err(Failure::of(format!("the last change is being undone already{why}")));

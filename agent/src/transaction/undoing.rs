@@ -121,6 +121,11 @@ impl Undoing {
         self
     }
 
+    /// A revision that an operator has rolled back is not put back, even if it proves innocent.
+    pub(super) fn make_final(&mut self) {
+        self.boot = None;
+    }
+
     pub(super) fn add_listener(&mut self, caller: Caller) {
         self.listeners.push(caller);
     }

@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 use super::DAEMON;
 use super::catalogue::{CUT_OFF, Catalogue};
 use super::host::FOREIGN;
-use super::upgrade::{apply, reboot, upgrade};
+use super::upgrade::{apply, options, reboot, upgrade};
 use super::world::World;
 use crate::model::{Mode, Verdict};
-use crate::transaction::{Machine, Role, Upkeep};
+use crate::transaction::{Machine, Phase, Request, Role, Upkeep};
 
 const SEEDS: std::ops::Range<u64> = 0..50;
 const HOUR: Duration = Duration::from_secs(3600);
@@ -170,6 +170,34 @@ fn a_staged_revision_outlasts_a_late_switch_or_controller_unless_it_is_bad() {
             world.wait(HOUR);
             world.wait_out_probation();
             assert_eq!(world.host.network(), [address, FOREIGN], "seed {seed}");
+        });
+    }
+}
+
+#[test]
+fn a_rollback_while_a_boot_trial_is_undone_has_its_answer_and_the_revision_stays_away() {
+    for is_restoring in [true, false] {
+        for_each_seed(|world, seed| {
+            apply(world, PLAIN, Mode::Now);
+            reboot(world);
+            world.is_calm = true;
+            apply(world, WITH_RESOLVER, Mode::Staged);
+            world.host.troubles.switch_down = true;
+            boot(world);
+            let is_the_moment = |world: &World| {
+                let phase = world.machine.as_ref().unwrap().phase();
+                matches!(phase, Phase::Undoing(it) if it.is_restoring() == is_restoring)
+            };
+            let end = world.now + HOUR;
+            while !is_the_moment(world) {
+                assert!(world.advance(end), "seed {seed}: the trial is never undone");
+            }
+            world.request(Request::Rollback(options(Mode::Auto)));
+            world.wait(HOUR);
+            world.host.troubles.switch_down = false;
+            world.wait(HOUR);
+            assert!(world.promises.waiting.is_empty(), "seed {seed}");
+            assert_eq!(world.host.network(), [10, FOREIGN], "seed {seed}");
         });
     }
 }

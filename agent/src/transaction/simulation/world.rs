@@ -154,20 +154,28 @@ impl<'a> World<'a> {
         let end = self.now + duration;
         for turns in 0.. {
             assert!(turns < 10_000, "the machine spins");
-            self.follow_connection();
-            let tick = self.machine.as_ref().and_then(Machine::wakes_at);
-            let answer = self.pending.keys().next().map(|(time, _)| *time);
-            let Some(next) = tick.into_iter().chain(answer).min().filter(|&next| next <= end)
-            else {
+            if !self.advance(end) {
                 break;
-            };
-            self.now = self.now.max(next);
-            let due = self.pending.first_entry().filter(|first| first.key().0 == next);
-            let event = due.map(|first| first.remove()).map_or(Event::Tick, |it| self.finish(it));
-            self.send(event);
+            }
         }
         self.now = self.now.max(end);
         self.assert_promises();
+    }
+
+    /// Sends the next event. Returns whether there was one before `end`.
+    pub fn advance(&mut self, end: Instant) -> bool {
+        self.follow_connection();
+        let Some(next) = self.next_due().filter(|&next| next <= end) else { return false };
+        self.now = self.now.max(next);
+        let due = self.pending.first_entry().filter(|first| first.key().0 == next);
+        let event = due.map(|first| first.remove()).map_or(Event::Tick, |it| self.finish(it));
+        self.send(event);
+        true
+    }
+
+    fn next_due(&self) -> Option<Instant> {
+        let tick = self.machine.as_ref().and_then(Machine::wakes_at);
+        tick.into_iter().chain(self.pending.keys().next().map(|(time, _)| *time)).min()
     }
 
     /// Checks are slow and fail at random, so a fallback may need many tries.
@@ -187,9 +195,7 @@ impl<'a> World<'a> {
 
     /// Moves the clock to when the machine is next due, but lets the caller's event arrive first.
     pub fn skip_to_next_tick(&mut self) {
-        let tick = self.machine.as_ref().and_then(Machine::wakes_at);
-        let answer = self.pending.keys().next().map(|(time, _)| *time);
-        self.now = tick.into_iter().chain(answer).min().unwrap_or(self.now).max(self.now);
+        self.now = self.next_due().unwrap_or(self.now).max(self.now);
     }
 
     fn follow_connection(&mut self) {
