@@ -5,12 +5,12 @@ use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 
+use super::acceptance::Acceptance;
 use super::checking::Checking;
 use super::context::{Contact, Context};
 use super::ledger::OutcomeRecord;
 use super::pass::{End, Pass, Purpose};
 use super::staged_boot::{BootRound, CutOffBoot};
-use super::state::{Accepted, Staged};
 use super::trial::{ConfirmPolicy, Decision, RETRY, Trial};
 use super::undoing::Undoing;
 use super::{
@@ -18,7 +18,7 @@ use super::{
     Submission, Survey, Target, Task, TrialStatus, Trigger,
 };
 use crate::checks::links;
-use crate::model::{Check, Mode, Object, Reading, Revision, Source, Verdict};
+use crate::model::{Check, Mode, Object, Reading, Source, Verdict};
 
 const DEFAULT_HOLD: Duration = Duration::from_secs(5);
 /// For this long after a change, `belay confirm` waits for its checks to pass. A script runs it at
@@ -267,9 +267,9 @@ impl Attempt {
     /// The state that commits it. `None` for a local repeat that found everything in place and
     /// brings no new edition, which leaves no trace.
     pub(super) fn draft_commit(&self, cx: &Context) -> Option<Arc<State>> {
-        let (proposal, repeat) = (&self.proposal, self.is_repeat(cx.state()));
+        let (proposal, acceptance) = (&self.proposal, self.acceptance());
         let is_settled = cx.state().journal.is_none() && cx.state().not_restored.is_none();
-        if repeat && !proposal.acts() && is_settled && !self.renews(cx.state()) {
+        if !proposal.acts() && is_settled && acceptance.changes_nothing(cx.state()) {
             return None;
         }
         let replaces = self.replaces.iter().map(|_| {
@@ -280,13 +280,8 @@ impl Attempt {
         let warnings = self.checking.warnings().iter().map(String::as_str).chain(unproven);
         let warnings = warnings.map(|it| format!("warning: {it}"));
         let reason = cx.ledger.secrets.mask(&replaces.chain(warnings).join("\n"));
-        let means_more = self.means_more(&cx.ledger.current);
         Some(cx.ledger.draft(|state| {
-            if !repeat {
-                self.accept(state, &cx.ledger.boot_id, means_more);
-            } else if self.renews(state) {
-                self.renew(state, means_more);
-            }
+            acceptance.write(state, &cx.ledger);
             if let Subject::Documents { found, .. } = &proposal.subject {
                 let before = std::mem::replace(&mut state.owned, (*proposal.owned).clone());
                 // After a stuck undo, only the journal knows what a file held before Belay wrote it.
@@ -320,7 +315,8 @@ impl Attempt {
 
     /// Call once the state from [`Self::draft_commit`] is stored.
     pub(super) fn committed(self, stored: Option<Arc<State>>, cx: &mut Context) {
-        let (repeat, was_staged) = (self.is_repeat(cx.state()), cx.state().staged.is_some());
+        let repeat = self.acceptance().is_repeat(cx.state());
+        let was_staged = cx.state().staged.is_some();
         let outcome = stored.as_ref().and_then(|state| state.history.last().cloned());
         if let Some(state) = stored {
             cx.ledger.stored(state);
@@ -392,90 +388,9 @@ impl Attempt {
         }
     }
 
-    /// Whether a local request leaves the stored revisions as they are.
-    fn is_repeat(&self, state: &State) -> bool {
-        let Proposal { revision, trigger, subject, preview, .. } = &self.proposal;
-        let Subject::Documents { running, .. } = subject else { return true };
-        let hash = |revision: Option<&Revision>| revision.map(|it| it.hash.clone());
-        (revision.source, *trigger) == (Source::Local, Trigger::Request)
-            && hash(running.revision.as_ref()) == hash(state.running.revision.as_ref())
-            && running.kept == state.running.kept
-            && hash(preview.reboot_required.then_some(revision))
-                == hash(state.staged.as_ref().map(|it| &it.revision))
-    }
-
-    /// Whether a repeat finds its documents stored under another edition.
-    fn renews(&self, state: &State) -> bool {
-        let Proposal { revision, .. } = &self.proposal;
-        let running = state.running.revision.iter().filter(|_| !self.proposal.is_staged());
-        let mut stored = running.chain(state.staged.iter().map(|it| &it.revision));
-        self.proposal.effective().is_some() && stored.any(|it| it.edition != revision.edition)
-    }
-
-    /// Whether these are the running documents, of which a later edition understands more. That is a
-    /// change like any other, so a rollback has to be able to take it back.
-    fn means_more(&self, current: &Current) -> bool {
-        let revision = &self.proposal.revision;
-        let is_earlier = |it: &Revision| it.hash == revision.hash && it.edition < revision.edition;
-        current.state.running.revision.as_ref().is_some_and(is_earlier)
-            && current.running.newly_understood().next().is_some()
-    }
-
-    /// Changes only the edition, so that a repeat of the controller's documents is no override.
-    fn renew(&self, state: &mut State, means_more: bool) {
-        let Revision { hash, edition, .. } = &self.proposal.revision;
-        if let Some(latest) =
-            state.accepted.last().filter(|it| means_more && it.revision.edition < *edition)
-        {
-            state.accepted.push(self.record_of(latest.revision.clone(), state));
-        }
-        let accepted = state.accepted.last_mut().map(|it| &mut it.revision);
-        let running = state.running.revision.iter_mut().filter(|_| !self.proposal.is_staged());
-        let stored = running.chain(state.staged.iter_mut().map(|it| &mut it.revision));
-        stored.chain(accepted.filter(|it| it.hash == *hash)).for_each(|it| it.edition = *edition);
-    }
-
-    /// `revision`, with what a rollback from this change needs.
-    fn record_of(&self, revision: Revision, state: &State) -> Accepted {
-        let found =
-            state.journal.as_ref().map(|it| it.undo.found(&state.owned, &self.proposal.owned));
-        let (adopted, is_adoption) = (self.adopted.clone(), revision.adopts);
-        Accepted { revision, adopted, found: found.unwrap_or_default(), is_adoption }
-    }
-
-    /// Makes the revision the current one.
-    fn accept(&self, state: &mut State, boot_id: &str, means_more: bool) {
-        let Proposal { revision, trigger, subject, preview, enrolled, .. } = &self.proposal;
-        let Subject::Documents { text, running, .. } = subject else { return };
-        if *trigger == Trigger::Fallback {
-            return state.return_to(running);
-        }
-        state.documents.insert(revision.hash.clone(), text.clone());
-        state.running.clone_from(running);
-        state.staged = None;
-        if preview.reboot_required {
-            let (revision, baseline) = (revision.clone(), Some(self.checking.baseline().clone()));
-            state.staged = Some(Staged { revision, boot_id: boot_id.into(), baseline });
-        } else {
-            state.confirmed = Some(revision.clone());
-        }
-        if *trigger == Trigger::Rollback {
-            state.accepted.pop();
-        }
-        let is_same = |it: &Revision| {
-            it.hash == revision.hash && (it.edition == revision.edition || !means_more)
-        };
-        let accepted = match state.accepted.pop_if(|it| is_same(&it.revision)) {
-            // A later rollback needs what these documents found when they were first applied.
-            Some(first) if *trigger == Trigger::Rollback || first.revision.mode != Mode::Staged => {
-                Accepted { revision: revision.clone(), ..first }
-            }
-            _ => self.record_of(revision.clone(), state),
-        };
-        state.accepted.push(accepted);
-        if *trigger != Trigger::Boot {
-            state.overridden = *enrolled && revision.source == Source::Local;
-        }
+    fn acceptance(&self) -> Acceptance<'_> {
+        let (proposal, adopted) = (&self.proposal, &self.adopted);
+        Acceptance { proposal, adopted, baseline: self.checking.baseline() }
     }
 }
 

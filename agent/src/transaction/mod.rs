@@ -12,8 +12,9 @@
 //! - `drain` runs the host's hooks around a disruption, and `pause` holds changes and repairs back.
 //! - `probation` watches a revision's first boot, and proposes a fallback if that fails.
 //! - `pass` is the loop that changes, undos and repairs write through: read, journal, write, read back.
-//! - `ledger` keeps the stored `state` and its outcomes.
+//! - `ledger` keeps the stored `state` and its outcomes, and `acceptance` adds a confirmed revision.
 
+mod acceptance;
 mod attempt;
 mod backoff;
 mod checking;
