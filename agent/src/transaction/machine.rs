@@ -176,6 +176,9 @@ impl Machine {
     pub fn allows_a_reboot(&self, has_hooks: bool) -> Result<(), Failure> {
         match &self.phase {
             Phase::Trying(_) => Err(Failure::of("a change is on trial; wait for its outcome")),
+            _ if self.queue.has_drained_change() => {
+                Err(Failure::of("the host is drained for a change; wait for its outcome"))
+            }
             _ if self.drain.is_for_a_reboot() => Ok(()),
             _ if self.stopping => Err(Failure::of("the agent is stopping")),
             phase if has_hooks => phase.ready_for_a_change().and(self.drain.allows_a_change()),

@@ -39,6 +39,11 @@ impl Queue {
         self.front.is_none() && self.requests.is_empty()
     }
 
+    /// Whether a change has passed its hooks, and has yet to begin.
+    pub fn has_drained_change(&self) -> bool {
+        self.front.as_ref().is_some_and(|it| it.is_drained)
+    }
+
     pub fn push(&mut self, caller: Caller, request: Request) {
         self.requests.push_back((caller, request));
     }

@@ -8,7 +8,7 @@ use super::host::FOREIGN;
 use super::upgrade::{apply, options, reboot};
 use super::world::World;
 use crate::model::{Edition, Mode, Revision, Source, Verdict};
-use crate::transaction::{DrainStage, Event, Offer, Request, Trigger};
+use crate::transaction::{DrainStage, Event, Offer, Phase, Request, Trigger};
 
 pub const MINUTE: Duration = Duration::from_secs(60);
 const HOOK_TIME: Duration = Duration::from_secs(600);
@@ -89,6 +89,27 @@ fn the_window_starts_after_the_hooks_and_the_undo_waits_for_none() {
         );
         world.wait(HOOK_TIME);
         assert_eq!((stage(world), world.host.is_cordoned), (None, false));
+    });
+}
+
+#[test]
+fn no_reboot_comes_between_the_hooks_of_a_change_and_its_trial() {
+    with_slow_hooks(|world| {
+        offer(world, 1, 4, Mode::Now);
+        let end = world.now + HOOK_TIME + MINUTE;
+        while !world.host.is_drained {
+            assert!(world.advance(end), "the hooks never end");
+        }
+        let machine = world.machine.as_ref().unwrap();
+        assert!(matches!(machine.phase(), Phase::Idle), "the baseline has yet to be taken");
+        let refusal = machine.allows_a_reboot(true).unwrap_err().to_string();
+        assert!(refusal.contains("drained for a change"), "{refusal}");
+        world.send(Event::Reboot { has_hooks: true });
+        world.wait(MINUTE * 2);
+        assert_eq!(
+            (world.host.network(), last_verdict(world)),
+            (vec![13, FOREIGN], Verdict::Applied)
+        );
     });
 }
 
