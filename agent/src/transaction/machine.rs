@@ -264,7 +264,8 @@ impl Machine {
                     matches!(diagnosis, Diagnosis::LocalFault(_)) && !self.queue.is_empty();
                 let counts = cx.is_current_check(id) && !self.stopping && !yields;
                 let diagnosis = Some(diagnosis).filter(|_| counts);
-                let fallback = self.probation.as_mut().and_then(|it| it.diagnosed(diagnosis, cx));
+                let (probation, schedule) = (self.probation.as_mut(), &mut self.schedule);
+                let fallback = probation.and_then(|it| it.diagnosed(diagnosis, schedule, cx));
                 fallback.into_iter().for_each(|submission| self.submit(submission));
             }
             (Event::HandedOver(result), _) => self.handed_over(result),
@@ -416,8 +417,8 @@ impl Machine {
             return false;
         }
         // A revision that waited for this host must not keep its boot from being judged.
-        let is_diagnosing = self.probation.as_ref().is_some_and(Probation::is_diagnosing);
-        let takes_offers = self.allows(Trigger::Request).is_ok() && !is_diagnosing;
+        let is_judging = self.probation.as_ref().is_some_and(Probation::is_judging);
+        let takes_offers = self.allows(Trigger::Request).is_ok() && !is_judging;
         let Some(turn) = self.queue.next(takes_offers) else {
             return false;
         };
@@ -597,6 +598,9 @@ impl Machine {
             }
             Ok(survey) => {
                 let pass = self.repair.pass(target, &survey, schedule, &mut self.cx);
+                if let Some(probation) = &mut self.probation {
+                    probation.inspected(self.repair.network_has_drifted(), &mut self.cx);
+                }
                 self.run(Box::new(pass), |pass, cx| pass.surveyed(*survey, cx));
             }
         }

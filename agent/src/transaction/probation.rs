@@ -7,6 +7,7 @@
 use std::time::{Duration, Instant};
 
 use super::context::{Contact, Context};
+use super::repair::Schedule;
 use super::request::BootFault;
 use super::{Diagnosis, Level, State, Submission, Upkeep};
 
@@ -28,6 +29,8 @@ pub struct Probation {
     fallbacks: u32,
     /// The latest fallback reached the controller, and was undone to test the newest revision again.
     older_one_works: bool,
+    /// The network has differed from the revision since the latest diagnosis began.
+    has_drifted: bool,
     has_explained_waiting: bool,
 }
 
@@ -35,6 +38,8 @@ pub struct Probation {
 enum Stage {
     Watching,
     Diagnosing,
+    /// The controller has answered. The next reading shows whether the revision was in place for that.
+    Reached,
     FallingBack,
 }
 
@@ -47,6 +52,7 @@ impl Probation {
             next_diagnosis: now,
             fallbacks: 0,
             older_one_works: false,
+            has_drifted: false,
             has_explained_waiting: false,
         }
     }
@@ -66,8 +72,8 @@ impl Probation {
             && booted.as_ref().is_none_or(|booted| !booted.is_like(running))
     }
 
-    pub fn is_diagnosing(&self) -> bool {
-        self.stage == Stage::Diagnosing
+    pub fn is_judging(&self) -> bool {
+        matches!(self.stage, Stage::Diagnosing | Stage::Reached)
     }
 
     /// When [`Self::poll`] next has something to do, if the agent stays idle.
@@ -93,7 +99,7 @@ impl Probation {
             (self.stage, self.earliest_fallback) = (Stage::Watching, now + wait);
         }
         if self.wakes_at(cx).is_some_and(|time| time <= now) {
-            self.stage = Stage::Diagnosing;
+            (self.stage, self.has_drifted) = (Stage::Diagnosing, false);
             cx.start_diagnosis();
         }
     }
@@ -102,13 +108,17 @@ impl Probation {
     pub fn diagnosed(
         &mut self,
         diagnosis: Option<Diagnosis>,
+        schedule: &mut Schedule,
         cx: &mut Context,
     ) -> Option<Submission> {
         let now = cx.now.instant;
         (self.stage, self.next_diagnosis) = (Stage::Watching, now + DIAGNOSIS_INTERVAL);
         let may_fall_back = self.upkeep.rescue_after.is_some() && now >= self.earliest_fallback;
         match diagnosis.filter(|_| self.is_open(cx))? {
-            Diagnosis::Reached => self.pass(cx),
+            Diagnosis::Reached => {
+                self.stage = Stage::Reached;
+                schedule.request(now);
+            }
             Diagnosis::FaultElsewhere => self.keep_waiting(cx),
             Diagnosis::LocalFault(reason) if may_fall_back => {
                 return Some(self.fall_back(reason, cx));
@@ -118,13 +128,26 @@ impl Probation {
         None
     }
 
+    /// Call it with what each repair's first reading has shown.
+    pub fn inspected(&mut self, network_has_drifted: bool, cx: &mut Context) {
+        self.has_drifted |= network_has_drifted;
+        if self.stage == Stage::Reached {
+            self.stage = Stage::Watching;
+            if self.is_open(cx) {
+                self.pass(cx);
+            }
+        }
+    }
+
     pub fn note_that_older_one_works(&mut self) {
         self.older_one_works = true;
     }
 
     fn pass(&self, cx: &mut Context) {
-        // A fallback may have left something behind, so after one this boot proves nothing.
-        let (is_proof, boot_id) = (self.fallbacks == 0, cx.ledger.boot_id.clone());
+        // A fallback may have left something behind, and drift may be a cure that someone has made
+        // by hand. After either, this boot proves nothing.
+        let is_proof = self.fallbacks == 0 && !self.has_drifted;
+        let boot_id = cx.ledger.boot_id.clone();
         cx.note(|state| match is_proof {
             true => state.booted = Some(state.running.clone()),
             false => state.no_probation_in = Some(boot_id),

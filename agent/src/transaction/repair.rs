@@ -81,6 +81,8 @@ enum Reference {
 pub struct Repair {
     repairs_drift: bool,
     reference: Reference,
+    /// Whether the latest pass found drift in the kernel.
+    network_has_drifted: bool,
     backoff: Backoff,
     error: Option<String>,
 }
@@ -99,6 +101,10 @@ impl Repair {
     /// Whether another program keeps undoing the repairs.
     pub fn is_fighting(&self, now: Instant) -> bool {
         self.backoff.fighting_until(now).is_some()
+    }
+
+    pub(super) fn network_has_drifted(&self) -> bool {
+        self.network_has_drifted
     }
 
     pub fn target(current: &Current) -> Target {
@@ -151,6 +157,7 @@ impl Repair {
             spared = tuning_that_removes_vfs(survey);
             drift.retain(|write| !spared.contains(write));
         }
+        self.network_has_drifted = drift.iter().any(|write| matches!(write, Write::Kernel(_)));
         let backs_off = self.backoff.delayed_until(now).filter(|_| !drift.is_empty());
         if self.repairs_drift && backs_off.is_none() && !pause::spares_drift(cx) {
             self.count(&std::mem::take(&mut drift), survey, cx);

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::DAEMON;
-use super::catalogue::{CUT_OFF, Catalogue};
+use super::catalogue::{CUT_OFF, Catalogue, address};
 use super::host::FOREIGN;
 use super::upgrade::{apply, options, reboot, upgrade};
 use super::world::World;
@@ -134,6 +134,27 @@ fn only_a_first_boot_is_on_probation() {
         boot(world);
         world.wait(HOUR);
         assert_eq!(world.host.disk.history, history);
+    });
+}
+
+#[test]
+fn a_boot_that_someone_has_cured_by_hand_leaves_the_next_one_on_probation() {
+    for_each_seed(|world, _| {
+        apply(world, PLAIN, Mode::Now);
+        reboot(world);
+        world.is_calm = true;
+        apply(world, BAD, Mode::Now);
+        boot(world);
+        world.wait(Duration::from_secs(1));
+        world.pause(HOUR);
+        world.host.addresses.retain(|it| it.key == address(FOREIGN).key);
+        world.wait(Duration::from_secs(60));
+        assert!(!world.machine.as_ref().is_some_and(Machine::is_on_probation));
+        world.kill();
+
+        boot(world);
+        world.wait_out_probation();
+        assert_eq!((world.host.network(), has_fallen_back(world)), (vec![10, FOREIGN], true));
     });
 }
 
