@@ -2,7 +2,7 @@
 //! that a rollback can return to.
 
 use super::ledger::Ledger;
-use super::state::{Accepted, Staged};
+use super::state::{Accepted, NO_DOCUMENTS, Staged};
 use super::{Current, Proposal, State, Subject, Trigger};
 use crate::model::{Baseline, Mode, Object, Revision, Source};
 
@@ -88,6 +88,9 @@ impl Acceptance<'_> {
             return state.return_to(running);
         }
         state.documents.insert(revision.hash.clone(), text.clone());
+        if running.kept.values().any(|hash| hash == NO_DOCUMENTS) {
+            state.documents.insert(NO_DOCUMENTS.into(), "".into());
+        }
         state.running.clone_from(running);
         state.staged = None;
         if preview.reboot_required {

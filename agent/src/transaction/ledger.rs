@@ -60,7 +60,7 @@ pub fn effective_config(running: &Running, state: &State) -> Result<Arc<Config>,
     let mut parsed = BTreeMap::new();
     // In this order an item comes before its parts.
     for item in running.kept.keys() {
-        let Some(source @ (hash, edition)) = running.source_of(item) else { continue };
+        let source @ (hash, edition) = running.source_of(item);
         let older = match parsed.entry(source) {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => entry.insert(config(hash, edition)?),

@@ -14,6 +14,9 @@ use crate::resolve::{Fallback, Macs};
 const MAX_HISTORY: usize = 100;
 const MAX_ACCEPTED: usize = 5;
 
+/// The hash of no text. An item that is kept from these documents stays absent.
+pub const NO_DOCUMENTS: &str = "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855";
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct State {
@@ -157,17 +160,17 @@ impl Running {
     }
 
     fn keep(&mut self, item: &str, as_in: &Self) {
-        if let Some((hash, edition)) = as_in.source_of(item) {
-            self.kept.insert(item.into(), hash.into());
-            self.kept_editions.insert(item.into(), edition);
-        }
+        let (hash, edition) = as_in.source_of(item);
+        self.kept.insert(item.into(), hash.into());
+        self.kept_editions.insert(item.into(), edition);
     }
 
     /// The hash and the edition of the revision whose version of an item is in effect.
-    pub fn source_of(&self, item: &str) -> Option<(&str, Edition)> {
-        match self.kept.get(item) {
-            Some(hash) => Some((hash, self.kept_editions.get(item).copied().unwrap_or_default())),
-            None => self.revision.as_ref().map(|it| (it.hash.as_str(), it.edition)),
+    pub fn source_of(&self, item: &str) -> (&str, Edition) {
+        match (self.kept.get(item), &self.revision) {
+            (Some(hash), _) => (hash, self.kept_editions.get(item).copied().unwrap_or_default()),
+            (None, Some(revision)) => (&revision.hash, revision.edition),
+            (None, None) => (NO_DOCUMENTS, Edition::LATEST),
         }
     }
 

@@ -1,13 +1,14 @@
 //! A first boot that is cut off ends on the last revision that booted, and no other boot does.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::DAEMON;
-use super::catalogue::{CUT_OFF, Catalogue, address};
+use super::catalogue::{CUT_OFF, Catalogue, address, hostname_file};
 use super::host::FOREIGN;
 use super::upgrade::{apply, options, reboot, upgrade};
 use super::world::World;
-use crate::model::{Mode, Verdict};
+use crate::model::{Mode, Value, Verdict};
 use crate::transaction::{Machine, Phase, Request, Role, Upkeep};
 
 const SEEDS: std::ops::Range<u64> = 0..50;
@@ -16,6 +17,7 @@ const HOUR: Duration = Duration::from_secs(3600);
 // Entries of the catalogue.
 const PLAIN: usize = 0;
 const WITH_RESOLVER: usize = 1;
+const WITH_HOSTNAME: usize = 3;
 const WITH_VOLUME: usize = 4;
 const BAD: usize = 5;
 const BAD_WITH_HOSTNAME: usize = 6;
@@ -67,6 +69,28 @@ fn before_any_good_boot_it_hands_the_links_back() {
         world.wait_out_probation();
         assert_eq!(world.host.network(), [FOREIGN]);
         assert_eq!(world.host.disk.running.revision, None);
+    });
+}
+
+#[test]
+fn what_is_held_after_the_links_were_handed_back_stays_held_when_the_daemon_restarts() {
+    for_each_seed(|world, _| {
+        world.is_calm = true;
+        apply(world, WITH_VOLUME, Mode::Now);
+        apply(world, BAD, Mode::Auto);
+        // Without the staged revision, the boot is that of the running one.
+        Arc::make_mut(&mut world.host.disk).staged = None;
+        boot(world);
+        world.wait_out_probation();
+        assert_eq!(world.host.disk.running.revision, None);
+        world.kill();
+
+        apply(world, WITH_HOSTNAME, Mode::Auto);
+        assert!(world.host.disk.staged.is_some());
+        world.start(Role::Daemon(Upkeep { restarted: true, ..super::UPKEEP }), None);
+        world.wait(HOUR);
+        assert_eq!(world.host.network(), [12, FOREIGN]);
+        assert_eq!(world.host.file(&hostname_file()), Value::Absent);
     });
 }
 

@@ -197,7 +197,9 @@ impl Promises {
         let running = catalogue.parse(state).running;
         let desired = catalogue.desired(&running);
         assert!(desired.addresses.iter().all(|address| host.addresses.contains(address)));
-        assert!(desired.settings.iter().all(|(setting, value)| host.file(setting) == *value));
+        for (setting, value) in &desired.settings {
+            assert_eq!(host.file(setting), *value, "{setting} is not in place");
+        }
         assert!(!state.fallback.rescue, "the rescue outlasts its cause");
 
         // A release leaves addresses in place, as a rollback does with adopted ones. Replacing a

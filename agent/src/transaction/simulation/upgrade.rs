@@ -123,6 +123,6 @@ fn a_held_item_keeps_the_edition_of_the_revision_that_it_comes_from() {
         apply(world, entry, Mode::Auto);
         let (state, first) = (&world.host.disk, world.catalogue.entries[0].hash.as_str());
         assert_eq!(state.edition(), Edition::LATEST);
-        assert_eq!(state.running.source_of("hostname"), Some((first, Edition::FIRST)));
+        assert_eq!(state.running.source_of("hostname"), (first, Edition::FIRST));
     }
 }
