@@ -39,15 +39,15 @@ pub fn serve(
             }
             return Ok(Next::EndTrial(format!("rolled back by {}", options.requested_by)));
         }
-        (Request::Rollback(_), Phase::Undoing(undoing)) => {
-            undoing.make_final();
-            if undoing.is_restoring() {
-                undoing.add_listener(caller);
-                return Ok(Next::Wait);
+        (Request::Rollback(options), Phase::Undoing(undoing)) => {
+            undoing.make_final(&options.requested_by);
+            if let Some(why) = undoing.error() {
+                return Err(Failure::of(format!(
+                    "the last change is being undone already, but that cannot finish: {why}"
+                )));
             }
-            let why = undoing.error().map(|why| format!(", but that cannot finish: {why}"));
-            let why = why.unwrap_or_default();
-            return Err(Failure::of(format!("the last change is being undone already{why}")));
+            undoing.add_listener(caller);
+            return Ok(Next::Wait);
         }
         (Request::Rollback(options), phase) => {
             phase.usable()?;

@@ -121,9 +121,16 @@ impl Undoing {
         self
     }
 
-    /// A revision that an operator has rolled back is not put back, even if it proves innocent.
-    pub(super) fn make_final(&mut self) {
+    /// A revision that an operator has rolled back is not tried again, so it no longer matters
+    /// whether it was to blame.
+    pub(super) fn make_final(&mut self, by: &str) {
         self.boot = None;
+        if std::mem::take(&mut self.in_doubt) {
+            self.reason = format!("{}; rolled back by {by}", self.reason);
+        }
+        if matches!(self.stage, Stage::Verifying(_)) {
+            self.stage = Stage::Restored;
+        }
     }
 
     pub(super) fn add_listener(&mut self, caller: Caller) {

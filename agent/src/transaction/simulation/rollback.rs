@@ -1,12 +1,14 @@
-//! A controller asks for a rollback before it has heard how the change ended.
+//! A rollback that is asked for before it is known how the change has ended.
 
 use std::sync::Arc;
 
 use super::DAEMON;
-use super::drain::{MINUTE, offer_as, on_a_running_host};
+use super::drain::{MINUTE, offer, offer_as, on_a_running_host};
+use super::host::FOREIGN;
+use super::upgrade::options;
 use super::world::World;
-use crate::model::Mode;
-use crate::transaction::Trigger;
+use crate::model::{Mode, Verdict};
+use crate::transaction::{Phase, Request, Trigger};
 
 #[test]
 fn a_rollback_of_a_change_that_the_host_never_kept_leaves_the_one_before_alone() {
@@ -28,5 +30,24 @@ fn a_rollback_of_a_change_that_the_host_never_kept_leaves_the_one_before_alone()
         world.wait(5 * MINUTE);
         assert_eq!(world.host.disk.accepted.last().unwrap().revision.generation, 3);
         assert_eq!(kept(world), before);
+    });
+}
+
+#[test]
+fn a_change_that_is_rolled_back_during_its_undo_is_not_taken_from_the_controller_again() {
+    on_a_running_host(|world| {
+        world.host.troubles.controller_down = true;
+        offer(world, 1, 1, Mode::Now);
+        let end = world.now + 5 * MINUTE;
+        while !matches!(world.machine.as_ref().unwrap().phase(), Phase::Undoing(_)) {
+            assert!(world.advance(end), "the trial is never undone");
+        }
+        world.request(Request::Rollback(options(Mode::Auto)));
+        world.wait(5 * MINUTE);
+        world.host.troubles.controller_down = false;
+        offer(world, 1, 1, Mode::Now);
+        world.wait(5 * MINUTE);
+        assert_eq!(world.host.disk.history.last().unwrap().verdict, Verdict::RolledBack);
+        assert_eq!((world.host.network(), world.promises.waiting.len()), (vec![10, FOREIGN], 0));
     });
 }
