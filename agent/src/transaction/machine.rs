@@ -17,7 +17,7 @@ use super::undoing::{self, Undoing};
 use super::{
     Answer, Caller, Completion, Current, Diagnosis, Drain, Effect, Event, Failure, Job, Level,
     Operation, Pause, Phase, Proposal, Request, State, Submission, Survey, Target, Time, Trigger,
-    Upkeep, checking, local, pause, rescue,
+    Upkeep, checking, drain, local, pause, rescue,
 };
 
 /// Which kind of process the machine runs in.
@@ -242,7 +242,12 @@ impl Machine {
                 self.queue.offer(*offer);
             }
             (Event::DisksPreviewed(preview), _) => self.queue.disks_previewed(preview),
-            (Event::BaselineTaken(baseline), _) => self.queue.baseline_taken(baseline, cx),
+            (Event::BaselineTaken(baseline), _) => match self.queue.take_withdrawn() {
+                Some((change, caller, options)) => {
+                    drain::withdraw_drained(&change, caller, &options.requested_by, cx);
+                }
+                None => self.queue.baseline_taken(baseline, cx),
+            },
             (Event::Checked { id, .. } | Event::Measured { id, .. }, _)
                 if !cx.is_current_check(id) => {}
             (Event::Measured { reading, .. }, Phase::Trying(attempt)) => {

@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 use std::collections::VecDeque;
 
 use super::context::Context;
-use super::{Caller, Failure, Offer, Request, Submission, Trigger};
+use super::{Caller, Failure, Offer, Options, Request, Submission, Trigger};
 use crate::model::{Baseline, Preview, Revision, Source, Verdict};
 
 #[derive(Default)]
@@ -42,6 +42,18 @@ impl Queue {
     /// Whether a change has passed its hooks, and has yet to begin.
     pub fn has_drained_change(&self) -> bool {
         self.front.as_ref().is_some_and(|it| it.is_drained)
+    }
+
+    /// Takes out that change, with the first rollback that has arrived behind it.
+    pub fn take_withdrawn(&mut self) -> Option<(Box<Submission>, Caller, Options)> {
+        let mut requests = self.requests.iter().enumerate();
+        let (index, caller, options) = requests.find_map(|(index, request)| match request {
+            (caller, Request::Rollback(options)) => Some((index, *caller, options.clone())),
+            _ => None,
+        })?;
+        let change = self.front.take_if(|it| it.is_drained)?;
+        self.requests.remove(index);
+        Some((change, caller, options))
     }
 
     pub fn push(&mut self, caller: Caller, request: Request) {

@@ -64,6 +64,14 @@ fn stage(world: &World) -> Option<DrainStage> {
     machine.drain().status(&machine.current().state).map(|it| it.stage)
 }
 
+fn stop_between_hooks_and_trial(world: &mut World) {
+    let end = world.now + HOOK_TIME + MINUTE;
+    while !world.host.is_drained {
+        assert!(world.advance(end), "the hooks never end");
+    }
+    assert!(matches!(world.machine.as_ref().unwrap().phase(), Phase::Idle), "the trial has begun");
+}
+
 fn last_verdict(world: &World) -> Verdict {
     world.host.disk.history.last().unwrap().verdict
 }
@@ -96,12 +104,8 @@ fn the_window_starts_after_the_hooks_and_the_undo_waits_for_none() {
 fn no_reboot_comes_between_the_hooks_of_a_change_and_its_trial() {
     with_slow_hooks(|world| {
         offer(world, 1, 4, Mode::Now);
-        let end = world.now + HOOK_TIME + MINUTE;
-        while !world.host.is_drained {
-            assert!(world.advance(end), "the hooks never end");
-        }
+        stop_between_hooks_and_trial(world);
         let machine = world.machine.as_ref().unwrap();
-        assert!(matches!(machine.phase(), Phase::Idle), "the baseline has yet to be taken");
         let refusal = machine.allows_a_reboot(true).unwrap_err().to_string();
         assert!(refusal.contains("drained for a change"), "{refusal}");
         world.send(Event::Reboot { has_hooks: true });
@@ -110,6 +114,21 @@ fn no_reboot_comes_between_the_hooks_of_a_change_and_its_trial() {
             (world.host.network(), last_verdict(world)),
             (vec![13, FOREIGN], Verdict::Applied)
         );
+    });
+}
+
+#[test]
+fn a_rollback_between_the_hooks_of_a_change_and_its_trial_withdraws_it() {
+    with_slow_hooks(|world| {
+        offer(world, 1, 4, Mode::Now);
+        stop_between_hooks_and_trial(world);
+        world.request(Request::Rollback(options(Mode::Auto)));
+        world.wait(HOOK_TIME * 2);
+        assert_eq!(
+            (world.host.network(), last_verdict(world)),
+            (vec![10, FOREIGN], Verdict::Refused)
+        );
+        assert!(world.promises.waiting.is_empty() && !world.host.is_cordoned);
     });
 }
 
