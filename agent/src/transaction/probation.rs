@@ -29,7 +29,7 @@ pub struct Probation {
     fallbacks: u32,
     /// The latest fallback reached the controller, and was undone to test the newest revision again.
     older_one_works: bool,
-    /// The network has differed from the revision since the latest diagnosis began.
+    /// Links, addresses, routes or rules have differed from the revision since they were put in place.
     has_drifted: bool,
     has_explained_waiting: bool,
 }
@@ -99,7 +99,7 @@ impl Probation {
             (self.stage, self.earliest_fallback) = (Stage::Watching, now + wait);
         }
         if self.wakes_at(cx).is_some_and(|time| time <= now) {
-            (self.stage, self.has_drifted) = (Stage::Diagnosing, false);
+            self.stage = Stage::Diagnosing;
             cx.start_diagnosis();
         }
     }
@@ -147,6 +147,11 @@ impl Probation {
         // A fallback may have left something behind, and drift may be a cure that someone has made
         // by hand. After either, this boot proves nothing.
         let is_proof = self.fallbacks == 0 && !self.has_drifted;
+        if self.has_drifted {
+            let text = "the controller is reached, but the network has drifted since the boot; \
+                        the next boot is on probation again";
+            cx.log(Level::Warning, text.into());
+        }
         let boot_id = cx.ledger.boot_id.clone();
         cx.note(|state| match is_proof {
             true => state.booted = Some(state.running.clone()),

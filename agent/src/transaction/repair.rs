@@ -81,7 +81,7 @@ enum Reference {
 pub struct Repair {
     repairs_drift: bool,
     reference: Reference,
-    /// Whether the latest pass found drift in the kernel.
+    /// Whether the latest pass found drift in links, addresses, routes or rules.
     network_has_drifted: bool,
     backoff: Backoff,
     error: Option<String>,
@@ -157,7 +157,12 @@ impl Repair {
             spared = tuning_that_removes_vfs(survey);
             drift.retain(|write| !spared.contains(write));
         }
-        self.network_has_drifted = drift.iter().any(|write| matches!(write, Write::Kernel(_)));
+        self.network_has_drifted = drift.iter().any(|write| {
+            !matches!(
+                write,
+                Write::Setting(..) | Write::Kernel(Step::SetSysctl(..) | Step::TuneNic(..))
+            )
+        });
         let backs_off = self.backoff.delayed_until(now).filter(|_| !drift.is_empty());
         if self.repairs_drift && backs_off.is_none() && !pause::spares_drift(cx) {
             self.count(&std::mem::take(&mut drift), survey, cx);

@@ -183,6 +183,28 @@ fn a_boot_that_someone_has_cured_by_hand_leaves_the_next_one_on_probation() {
 }
 
 #[test]
+fn drift_that_was_repaired_before_the_controller_answered_may_have_been_the_cure() {
+    for_each_seed(|world, _| {
+        world.is_calm = true;
+        apply(world, PLAIN, Mode::Now);
+        world.host.troubles.controller_down = true;
+        boot(world);
+        world.wait(Duration::from_secs(1));
+        world.host.addresses.retain(|it| it.key == address(FOREIGN).key);
+        world.promises.disturbed(world.now, false);
+        world.wait(Duration::from_secs(60));
+        assert_eq!(world.host.network(), [10, FOREIGN]);
+        world.host.troubles.controller_down = false;
+        world.wait_out_probation();
+        assert!(world.host.disk.booted.is_none());
+        world.kill();
+
+        reboot(world);
+        assert!(world.host.disk.booted.is_some());
+    });
+}
+
+#[test]
 fn it_outlasts_a_restart_of_the_daemon_and_is_off_with_rescue() {
     for_each_seed(|world, _| {
         apply(world, BAD, Mode::Now);
