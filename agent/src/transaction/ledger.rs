@@ -254,3 +254,52 @@ impl OutcomeRecord {
         });
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+    use crate::model::{Edition, Mode};
+
+    /// Stores documents with one volume of this size, or with none.
+    fn revision(state: &mut State, size: Option<&str>) -> Revision {
+        let text = size.map_or(String::new(), |size| {
+            format!(
+                "{{apiVersion: v1alpha1, kind: UserVolumeConfig, name: data, \
+                 provisioning: {{diskSelector: {{match: '!system_disk'}}, maxSize: {size}}}}}"
+            )
+        });
+        let hash = crate::sys::stored::sha256(text.as_bytes());
+        state.documents.insert(hash.clone(), text.into());
+        Revision {
+            source: Source::Local,
+            generation: 1,
+            hash,
+            requested_by: "apply".into(),
+            mode: Mode::Auto,
+            confirm_within: None,
+            hold: None,
+            skip_checks: BTreeSet::new(),
+            adopts: false,
+            secrets: Vec::new(),
+            edition: Edition::LATEST,
+        }
+    }
+
+    #[test]
+    fn a_volume_stays_as_it_ran_whether_the_whole_or_a_field_is_held_first() {
+        for sizes in [[Some("2GiB"), None], [None, Some("2GiB")]] {
+            let mut state = State::default();
+            let mut running =
+                Running::default().after(&revision(&mut state, Some("1GiB")), &[].into());
+            let first = effective_config(&running, &state).unwrap();
+            for size in sizes {
+                let next = revision(&mut state, size);
+                let whole = effective_config(&running.after(&next, &[].into()), &state).unwrap();
+                running = running.after(&next, &belay_documents::compare(&first, &whole, &[]).held);
+                assert_eq!(effective_config(&running, &state).unwrap(), first, "{sizes:?}");
+            }
+        }
+    }
+}

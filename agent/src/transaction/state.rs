@@ -154,9 +154,7 @@ pub struct Seen {
 impl Running {
     /// What runs once `revision` is applied but for its `held` items.
     pub fn after(&self, revision: &Revision, held: &BTreeSet<String>) -> Self {
-        let mut after = Self { revision: Some(revision.clone()), ..Self::default() };
-        held.iter().for_each(|item| after.keep(item, self));
-        after
+        Self { revision: Some(revision.clone()), ..Self::default() }.keeping(held, self)
     }
 
     fn keep(&mut self, item: &str, as_in: &Self) {
@@ -167,8 +165,12 @@ impl Running {
 
     /// The hash and the edition of the revision whose version of an item is in effect.
     pub fn source_of(&self, item: &str) -> (&str, Edition) {
-        match (self.kept.get(item), &self.revision) {
-            (Some(hash), _) => (hash, self.kept_editions.get(item).copied().unwrap_or_default()),
+        // A part sorts after its whole, so the last match is the closest.
+        let kept = self.kept.iter().rfind(|(whole, _)| is_part(item, whole));
+        match (kept, &self.revision) {
+            (Some((key, hash)), _) => {
+                (hash, self.kept_editions.get(key).copied().unwrap_or_default())
+            }
             (None, Some(revision)) => (&revision.hash, revision.edition),
             (None, None) => (NO_DOCUMENTS, Edition::LATEST),
         }
@@ -181,17 +183,25 @@ impl Running {
     }
 
     /// This configuration, with these items and their parts as they are in `other`.
-    pub fn keeping(mut self, items: &[String], other: &Self) -> Self {
+    pub fn keeping<'a>(
+        mut self,
+        items: impl IntoIterator<Item = &'a String>,
+        other: &Self,
+    ) -> Self {
         for item in items {
-            let is_part = |key: &str| key == item || key.starts_with(&format!("{item}/"));
-            self.kept.retain(|key, _| !is_part(key));
-            self.kept_editions.retain(|key, _| !is_part(key));
-            for key in other.kept.keys().filter(|key| is_part(key)).chain([item]) {
+            self.kept.retain(|key, _| !is_part(key, item));
+            self.kept_editions.retain(|key, _| !is_part(key, item));
+            for key in other.kept.keys().filter(|key| is_part(key, item)).chain([item]) {
                 self.keep(key, other);
             }
         }
         self
     }
+}
+
+/// Whether `item` is `whole`, or one of its fields.
+fn is_part(item: &str, whole: &str) -> bool {
+    item.strip_prefix(whole).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
 }
 
 impl Journal {
