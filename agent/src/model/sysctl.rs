@@ -24,6 +24,22 @@ const SPREAD_IN_IPV6: [&str; 6] = [
     IGNORE_LINKDOWN,
 ];
 
+/// How the names start of the sysctls that can make a host drop packets, or lose an address or a route.
+const FILTERING: [&str; 12] = [
+    "rp_filter",
+    "arp_ignore",
+    "arp_filter",
+    "disable_ipv6",
+    "accept_ra",
+    "autoconf",
+    "drop_",
+    "ip_default_ttl",
+    "hop_limit",
+    "bridge-nf-",
+    "nf_conntrack_max",
+    "tcp_l3mdev_accept",
+];
+
 /// The file `/proc/sys/FOLDER/LINK/NAME`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Sysctl {
@@ -78,6 +94,10 @@ impl Sysctl {
     /// Whether its link, as given, has it. One whose MTU is too small for IPv6 has none of IPv6's.
     pub fn exists_on(&self, link: &Link) -> bool {
         !self.belongs_to_ipv6() || link.facts.mtu >= IPV6_MIN_MTU
+    }
+
+    pub fn can_cut_traffic(&self) -> bool {
+        FILTERING.iter().any(|start| self.name.starts_with(start))
     }
 
     /// Whether its value must not be shown. No document can set it, but an undo puts it back.

@@ -7,22 +7,6 @@ use belay_documents::model::{Family, MAIN_TABLE, MacVlanMode, NicSetting};
 use super::Write;
 use crate::model::{Device, Link, LinkId, LinkProperty, ManagementPath, Setting, Snapshot, Step};
 
-/// How the names start of the sysctls that can make a host drop packets, or lose an address or a route.
-const FILTERING_SYSCTLS: [&str; 12] = [
-    "rp_filter",
-    "arp_ignore",
-    "arp_filter",
-    "disable_ipv6",
-    "accept_ra",
-    "autoconf",
-    "drop_",
-    "ip_default_ttl",
-    "hop_limit",
-    "bridge-nf-",
-    "nf_conntrack_max",
-    "tcp_l3mdev_accept",
-];
-
 /// `by_name` says that the controller is found through DNS.
 pub fn may_cut(write: &Write, paths: &[ManagementPath], by_name: bool, host: &Snapshot) -> bool {
     match write {
@@ -100,7 +84,7 @@ fn touches(step: &Step, path: &ManagementPath, host: &Snapshot) -> bool {
         Step::SetSysctl(sysctl, value) => {
             let other_family = if path.peer.is_ipv6() { "net/ipv4" } else { "net/ipv6" };
             let keeps_routes = sysctl.is_ipv6("accept_ra") && sysctl.holds(value, "2");
-            FILTERING_SYSCTLS.iter().any(|start| sysctl.name.starts_with(start))
+            sysctl.can_cut_traffic()
                 && !(keeps_routes || sysctl.is_default() || sysctl.folder.starts_with(other_family))
                 && sysctl.link.as_ref().is_none_or(|id| carriers(&path.link, host).contains(id))
         }

@@ -29,7 +29,7 @@ pub struct Probation {
     fallbacks: u32,
     /// The latest fallback reached the controller, and was undone to test the newest revision again.
     older_one_works: bool,
-    /// Links, addresses, routes or rules have differed from the revision since they were put in place.
+    /// Something that decides whether packets pass has differed from the revision since it was put in place.
     has_drifted: bool,
     has_explained_waiting: bool,
 }
@@ -145,11 +145,11 @@ impl Probation {
 
     fn pass(&self, cx: &mut Context) {
         // A fallback may have left something behind, and drift may be a cure that someone has made
-        // by hand. After either, this boot proves nothing.
-        let is_proof = self.fallbacks == 0 && !self.has_drifted;
-        if self.has_drifted {
-            let text = "the controller is reached, but the network has drifted since the boot; \
-                        the next boot is on probation again";
+        // by hand. After either, this boot proves nothing. A restarted daemon cannot rule them out.
+        let is_proof = self.fallbacks == 0 && !self.has_drifted && !self.upkeep.restarted;
+        if !is_proof {
+            let text = "the controller is reached, but the network has changed or the agent has \
+                        restarted since the boot; the next boot is on probation again";
             cx.log(Level::Warning, text.into());
         }
         let boot_id = cx.ledger.boot_id.clone();

@@ -81,7 +81,7 @@ enum Reference {
 pub struct Repair {
     repairs_drift: bool,
     reference: Reference,
-    /// Whether the latest pass found drift in links, addresses, routes or rules.
+    /// Whether the latest pass found drift in something that decides whether packets pass.
     network_has_drifted: bool,
     backoff: Backoff,
     error: Option<String>,
@@ -157,12 +157,7 @@ impl Repair {
             spared = tuning_that_removes_vfs(survey);
             drift.retain(|write| !spared.contains(write));
         }
-        self.network_has_drifted = drift.iter().any(|write| {
-            !matches!(
-                write,
-                Write::Setting(..) | Write::Kernel(Step::SetSysctl(..) | Step::TuneNic(..))
-            )
-        });
+        self.network_has_drifted = drift.iter().any(decides_traffic);
         let backs_off = self.backoff.delayed_until(now).filter(|_| !drift.is_empty());
         if self.repairs_drift && backs_off.is_none() && !pause::spares_drift(cx) {
             self.count(&std::mem::take(&mut drift), survey, cx);
@@ -215,6 +210,14 @@ impl Repair {
     }
 }
 
+fn decides_traffic(write: &Write) -> bool {
+    match write {
+        Write::Setting(..) | Write::Kernel(Step::TuneNic(..)) => false,
+        Write::Kernel(Step::SetSysctl(sysctl, _)) => sysctl.can_cut_traffic(),
+        Write::Kernel(_) => true,
+    }
+}
+
 /// The steps that would take away a NIC's VFs, and that NIC's other tuning steps, which were
 /// planned for the new VFs.
 fn tuning_that_removes_vfs(Survey { plan, snapshot, .. }: &Survey) -> Vec<Write> {
@@ -244,4 +247,20 @@ fn drift(before: &Survey, now: &Survey, owned: &Owned) -> Vec<Write> {
         writes.retain(|it| was_edited(it) || anyway.steps.iter().any(|step| step.write == *it));
     }
     writes
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{LinkId, Sysctl};
+
+    #[test]
+    fn drift_in_a_sysctl_may_be_a_cure_only_if_that_can_cut_traffic() {
+        for (name, counts) in
+            [("accept_ra", true), ("disable_ipv6", true), ("dad_transmits", false)]
+        {
+            let step = Step::SetSysctl(Sysctl::ipv6(&LinkId::named("eth0"), name), "0".into());
+            assert_eq!(decides_traffic(&Write::Kernel(step)), counts, "{name}");
+        }
+    }
 }

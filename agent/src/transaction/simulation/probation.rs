@@ -205,6 +205,24 @@ fn drift_that_was_repaired_before_the_controller_answered_may_have_been_the_cure
 }
 
 #[test]
+fn a_daemon_that_has_restarted_does_not_vouch_for_the_boot() {
+    for_each_seed(|world, _| {
+        world.is_calm = true;
+        apply(world, PLAIN, Mode::Now);
+        world.host.troubles.controller_down = true;
+        reboot(world);
+        world.host.troubles.controller_down = false;
+        world.start(Role::Daemon(Upkeep { restarted: true, ..super::UPKEEP }), None);
+        world.wait_out_probation();
+        assert!(world.host.disk.booted.is_none());
+        world.kill();
+
+        reboot(world);
+        assert!(world.host.disk.booted.is_some());
+    });
+}
+
+#[test]
 fn it_outlasts_a_restart_of_the_daemon_and_is_off_with_rescue() {
     for_each_seed(|world, _| {
         apply(world, BAD, Mode::Now);
