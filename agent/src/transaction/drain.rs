@@ -12,7 +12,7 @@ use super::context::{Contact, Context};
 use super::ledger::OutcomeRecord;
 use super::queue::{self, Queue};
 use super::state::{Disruption, Drained};
-use super::{Answer, Caller, Effect, Failure, Hooks, Level, State, Submission, held_changes};
+use super::{Answer, Effect, Failure, Hooks, Level, State, Submission, held_changes};
 use crate::model::{Outcome, Preview};
 
 const FIRST_RETRY: Duration = Duration::from_secs(10);
@@ -306,7 +306,7 @@ impl Drain {
         match std::mem::take(&mut self.purpose) {
             Purpose::Change(change) => match change.submission.as_offer() {
                 Some(offer) => queue.put_back(offer),
-                None => queue::refuse(&change.submission, unchanged(reason), cx),
+                None => queue::refuse(&change.submission, queue::unchanged(reason), cx),
             },
             Purpose::Reboot => self.reboot_failed(reason.into(), cx),
             other => self.purpose = other,
@@ -333,34 +333,8 @@ impl Drain {
             self.reboot_failed(reason.into(), cx);
             return None;
         };
-        refuse_change(&change.submission, &change.record, reason, cx)
+        queue::refuse_on_record(&change.submission, &change.record, reason, cx)
     }
-}
-
-/// Ends a change that has passed its hooks and has yet to begin, for the rollback of `caller`.
-pub(super) fn withdraw_drained(change: &Submission, caller: Caller, by: &str, cx: &mut Context) {
-    let record = cx.ledger.describe(&change.revision, false, &[]);
-    let reason = format!("withdrawn by {by} after its hooks");
-    if let Some(outcome) = refuse_change(change, &record, &reason, cx) {
-        cx.emit(Effect::Answer(caller, Answer::Ended(Box::new(outcome))));
-    }
-}
-
-fn refuse_change(
-    change: &Submission,
-    record: &OutcomeRecord,
-    reason: &str,
-    cx: &mut Context,
-) -> Option<Outcome> {
-    cx.refuse(record, reason);
-    if let Some((caller, _)) = change.caller {
-        cx.fail(caller, unchanged(reason));
-    }
-    cx.state().history.last().cloned()
-}
-
-fn unchanged(reason: &str) -> Failure {
-    Failure::of(format!("nothing was changed: {reason}"))
 }
 
 fn has_network(cx: &Context) -> bool {

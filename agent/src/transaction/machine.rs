@@ -17,7 +17,7 @@ use super::undoing::{self, Undoing};
 use super::{
     Answer, Caller, Completion, Current, Diagnosis, Drain, Effect, Event, Failure, Job, Level,
     Operation, Pause, Phase, Proposal, Request, State, Submission, Survey, Target, Time, Trigger,
-    Upkeep, checking, drain, local, pause, rescue,
+    Upkeep, checking, local, pause, rescue,
 };
 
 /// Which kind of process the machine runs in.
@@ -231,8 +231,9 @@ impl Machine {
             (Event::Tick, _) => {}
             (Event::HostChanged, _) => self.schedule.request(now),
             // In the queue it could outlast the change that it is meant for, and take back the one before.
+            // A change that waits at the queue's front is the exception: the queue withdraws that.
             (Event::Request(caller, request), Phase::Trying(_) | Phase::Undoing(_))
-                if matches!(*request, Request::Rollback(_)) =>
+                if matches!(*request, Request::Rollback(_)) && !self.queue.has_front() =>
             {
                 self.request(caller, *request);
             }
@@ -242,12 +243,7 @@ impl Machine {
                 self.queue.offer(*offer);
             }
             (Event::DisksPreviewed(preview), _) => self.queue.disks_previewed(preview),
-            (Event::BaselineTaken(baseline), _) => match self.queue.take_withdrawn() {
-                Some((change, caller, options)) => {
-                    drain::withdraw_drained(&change, caller, &options.requested_by, cx);
-                }
-                None => self.queue.baseline_taken(baseline, cx),
-            },
+            (Event::BaselineTaken(baseline), _) => self.queue.baseline_taken(baseline),
             (Event::Checked { id, .. } | Event::Measured { id, .. }, _)
                 if !cx.is_current_check(id) => {}
             (Event::Measured { reading, .. }, Phase::Trying(attempt)) => {
@@ -430,6 +426,10 @@ impl Machine {
         match turn {
             Turn::Boot => self.boot(),
             Turn::Submission(submission) => self.submit(*submission),
+            Turn::Refusal(submission, failure) => queue::refuse(&submission, failure, &mut self.cx),
+            Turn::Withdrawal(submission, rollbacks) => {
+                queue::withdraw(&submission, &rollbacks, &mut self.cx);
+            }
             Turn::Offer(offer) => {
                 queue::admit(*offer, &mut self.cx).into_iter().for_each(|it| self.submit(it));
             }

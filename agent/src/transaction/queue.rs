@@ -4,24 +4,33 @@ use std::cmp::Ordering;
 use std::collections::VecDeque;
 
 use super::context::Context;
-use super::{Caller, Failure, Offer, Options, Request, Submission, Trigger};
-use crate::model::{Baseline, Preview, Revision, Source, Verdict};
+use super::ledger::OutcomeRecord;
+use super::{Answer, Caller, Effect, Failure, Offer, Options, Request, Submission, Trigger};
+use crate::model::{Baseline, Outcome, Preview, Revision, Source, Verdict};
 
 #[derive(Default)]
 pub struct Queue {
     /// Whether this start of the daemon still has to look for a staged revision.
     boot: bool,
-    /// A submission that has had to wait for its disks or its baseline. It keeps its place at the front.
-    front: Option<Box<Submission>>,
-    front_is_ready: bool,
+    front: Option<Front>,
     requests: VecDeque<(Caller, Request)>,
     /// Only the controller's latest revision matters.
     offer: Option<Offer>,
 }
 
+/// A submission that has had to wait for its disks or its baseline. It keeps its place.
+struct Front {
+    submission: Box<Submission>,
+    /// How the wait has ended.
+    result: Option<Result<(), Failure>>,
+}
+
 pub enum Turn {
     Boot,
     Submission(Box<Submission>),
+    Refusal(Box<Submission>, Failure),
+    /// Rollbacks have arrived while the submission waited, and so are meant for it.
+    Withdrawal(Box<Submission>, Vec<(Caller, Options)>),
     Request(Caller, Box<Request>),
     Offer(Box<Offer>),
 }
@@ -39,21 +48,14 @@ impl Queue {
         self.front.is_none() && self.requests.is_empty()
     }
 
-    /// Whether a change has passed its hooks, and has yet to begin.
-    pub fn has_drained_change(&self) -> bool {
-        self.front.as_ref().is_some_and(|it| it.is_drained)
+    /// Whether a change has had its turn, and has yet to begin.
+    pub fn has_front(&self) -> bool {
+        self.front.is_some()
     }
 
-    /// Takes out that change, with the first rollback that has arrived behind it.
-    pub fn take_withdrawn(&mut self) -> Option<(Box<Submission>, Caller, Options)> {
-        let mut requests = self.requests.iter().enumerate();
-        let (index, caller, options) = requests.find_map(|(index, request)| match request {
-            (caller, Request::Rollback(options)) => Some((index, *caller, options.clone())),
-            _ => None,
-        })?;
-        let change = self.front.take_if(|it| it.is_drained)?;
-        self.requests.remove(index);
-        Some((change, caller, options))
+    /// Whether that change has passed its hooks.
+    pub fn has_drained_change(&self) -> bool {
+        self.front.as_ref().is_some_and(|it| it.submission.is_drained)
     }
 
     pub fn push(&mut self, caller: Caller, request: Request) {
@@ -72,27 +74,21 @@ impl Queue {
     }
 
     pub fn hold_at_front(&mut self, submission: Box<Submission>) {
-        (self.front, self.front_is_ready) = (Some(submission), false);
+        self.front = Some(Front { submission, result: None });
     }
 
     pub fn disks_previewed(&mut self, preview: Preview) {
-        if let Some(submission) = &mut self.front {
-            (submission.disks, self.front_is_ready) = (Some(preview), true);
+        if let Some(Front { submission, result }) = &mut self.front {
+            (submission.disks, *result) = (Some(preview), Some(Ok(())));
         }
     }
 
     /// A change that nothing can be compared with is refused.
-    pub fn baseline_taken(&mut self, baseline: Result<Baseline, String>, cx: &mut Context) {
-        match (baseline, &mut self.front) {
-            (Ok(baseline), Some(submission)) => {
-                (submission.baseline, self.front_is_ready) = (Some(baseline), true);
-            }
-            (Err(why), Some(submission)) => {
-                let why = format!("cannot measure the network before the change: {why}");
-                refuse(submission, Failure::of(why), cx);
-                self.front = None;
-            }
-            (_, None) => {}
+    pub fn baseline_taken(&mut self, baseline: Result<Baseline, String>) {
+        if let Some(Front { submission, result }) = &mut self.front {
+            let failure =
+                |why| Failure::of(format!("cannot measure the network before the change: {why}"));
+            *result = Some(baseline.map(|it| submission.baseline = Some(it)).map_err(failure));
         }
     }
 
@@ -103,12 +99,29 @@ impl Queue {
             return Some(Turn::Boot);
         }
         if self.front.is_some() {
-            return self.front.take_if(|_| self.front_is_ready).map(Turn::Submission);
+            let Front { submission, result } = self.front.take_if(|it| it.result.is_some())?;
+            let rollbacks = self.take_rollbacks();
+            return Some(match result {
+                _ if !rollbacks.is_empty() => Turn::Withdrawal(submission, rollbacks),
+                Some(Err(failure)) => Turn::Refusal(submission, failure),
+                _ => Turn::Submission(submission),
+            });
         }
         if let Some((caller, request)) = self.requests.pop_front() {
             return Some(Turn::Request(caller, Box::new(request)));
         }
         self.offer.take_if(|_| is_ready).map(|offer| Turn::Offer(Box::new(offer)))
+    }
+
+    fn take_rollbacks(&mut self) -> Vec<(Caller, Options)> {
+        let mut rollbacks = Vec::new();
+        for (caller, request) in std::mem::take(&mut self.requests) {
+            match request {
+                Request::Rollback(options) => rollbacks.push((caller, options)),
+                other => self.push(caller, other),
+            }
+        }
+        rollbacks
     }
 
     /// Gives an offer its turn again later, unless a newer one has come.
@@ -160,4 +173,33 @@ pub fn refuse(submission: &Submission, failure: Failure, cx: &mut Context) {
     }
     let record = cx.ledger.describe(&submission.revision, submission.trigger == Trigger::Boot, &[]);
     cx.refuse(&record, &failure.to_string());
+}
+
+/// Ends a change that has yet to begin, and gives each of the `rollbacks` its outcome.
+pub fn withdraw(change: &Submission, rollbacks: &[(Caller, Options)], cx: &mut Context) {
+    let Some((_, first)) = rollbacks.first() else { return };
+    let record = cx.ledger.describe(&change.revision, change.trigger == Trigger::Boot, &[]);
+    let reason = format!("withdrawn by {} before it began", first.requested_by);
+    let Some(outcome) = refuse_on_record(change, &record, &reason, cx) else { return };
+    for &(caller, _) in rollbacks {
+        cx.emit(Effect::Answer(caller, Answer::Ended(Box::new(outcome.clone()))));
+    }
+}
+
+/// As [`refuse`], but a local command leaves an outcome too. Returns it.
+pub fn refuse_on_record(
+    change: &Submission,
+    record: &OutcomeRecord,
+    reason: &str,
+    cx: &mut Context,
+) -> Option<Outcome> {
+    cx.refuse(record, reason);
+    if let Some((caller, _)) = change.caller {
+        cx.fail(caller, unchanged(reason));
+    }
+    cx.state().history.last().cloned()
+}
+
+pub fn unchanged(reason: &str) -> Failure {
+    Failure::of(format!("nothing was changed: {reason}"))
 }

@@ -51,3 +51,26 @@ fn a_change_that_is_rolled_back_during_its_undo_is_not_taken_from_the_controller
         assert_eq!((world.host.network(), world.promises.waiting.len()), (vec![10, FOREIGN], 0));
     });
 }
+
+#[test]
+fn a_rollback_withdraws_a_change_that_waits_for_its_baseline_or_its_disks() {
+    for entry in [2, 4] {
+        on_a_running_host(|world| {
+            offer(world, 1, 1, Mode::Now);
+            world.wait(5 * MINUTE);
+            // Were the change to go ahead, it would end at once.
+            world.host.troubles.kernel_refuses = true;
+            offer(world, 2, entry, Mode::Now);
+            world.request(Request::Rollback(options(Mode::Auto)));
+            world.wait(MINUTE);
+            world.host.troubles.kernel_refuses = false;
+            world.wait(5 * MINUTE);
+            let last = world.host.disk.history.last().unwrap();
+            assert_eq!((last.revision.generation, last.verdict), (2, Verdict::Refused));
+            assert_eq!(
+                (world.host.network(), world.promises.waiting.len()),
+                (vec![11, FOREIGN], 0)
+            );
+        });
+    }
+}

@@ -132,9 +132,9 @@ impl<'a> World<'a> {
             self.promises.operator_confirms(Caller(self.serial));
         }
         let phase = self.machine.as_ref().map(Machine::phase);
-        if let (Request::Rollback(_), Some(Phase::Trying(_) | Phase::Undoing(_))) =
-            (&request, phase)
-        {
+        let is_open = matches!(phase, Some(Phase::Trying(_) | Phase::Undoing(_)))
+            || self.pending.values().any(|it| matches!(it, Pending::Disks | Pending::Baseline));
+        if is_open && matches!(request, Request::Rollback(_)) {
             self.promises.ending_a_change.insert(Caller(self.serial));
         }
         self.send(Event::Request(Caller(self.serial), Box::new(request)));
