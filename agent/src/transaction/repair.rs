@@ -213,7 +213,8 @@ impl Repair {
 fn decides_traffic(write: &Write) -> bool {
     match write {
         Write::Setting(..) | Write::Kernel(Step::TuneNic(..)) => false,
-        Write::Kernel(Step::SetSysctl(sysctl, _)) => sysctl.can_cut_traffic(),
+        // udev sets `rp_filter` on every new link, and a harmful value shows without a boot.
+        Write::Kernel(Step::SetSysctl(it, _)) => it.can_cut_traffic() && it.name != "rp_filter",
         Write::Kernel(_) => true,
     }
 }
@@ -256,8 +257,7 @@ mod tests {
 
     #[test]
     fn drift_in_a_sysctl_may_be_a_cure_only_if_that_can_cut_traffic() {
-        for (name, counts) in
-            [("accept_ra", true), ("disable_ipv6", true), ("dad_transmits", false)]
+        for (name, counts) in [("accept_ra", true), ("rp_filter", false), ("dad_transmits", false)]
         {
             let step = Step::SetSysctl(Sysctl::ipv6(&LinkId::named("eth0"), name), "0".into());
             assert_eq!(decides_traffic(&Write::Kernel(step)), counts, "{name}");
