@@ -427,8 +427,8 @@ impl Machine {
             Turn::Boot => self.boot(),
             Turn::Submission(submission) => self.submit(*submission),
             Turn::Refusal(submission, failure) => queue::refuse(&submission, failure, &mut self.cx),
-            Turn::Withdrawal(submission, rollbacks) => {
-                queue::withdraw(&submission, &rollbacks, &mut self.cx);
+            Turn::Withdrawal(submission, requests) => {
+                queue::withdraw(&submission, &requests, &mut self.cx);
             }
             Turn::Offer(offer) => {
                 queue::admit(*offer, &mut self.cx).into_iter().for_each(|it| self.submit(it));
@@ -517,7 +517,10 @@ impl Machine {
             // The host may change while the disks are probed, so it is proposed again afterwards.
             None => {
                 self.cx.emit(Effect::PreviewDisks(volumes));
-                return self.queue.hold_at_front(submission);
+                // Withdrawing a repeat or a rollback would leave what the operator wants undone.
+                let is_new =
+                    !proposal.preview.changes.is_empty() && submission.trigger != Trigger::Rollback;
+                return self.queue.hold_at_front(submission, is_new);
             }
         }
         let has_daemon = matches!(self.role, Role::Daemon(_));
@@ -535,7 +538,7 @@ impl Machine {
             Ok(()) => match checking::baseline_for(&proposal, &self.cx) {
                 Some(effect) => {
                     self.cx.emit(effect);
-                    self.queue.hold_at_front(submission);
+                    self.queue.hold_at_front(submission, true);
                 }
                 None => self.begin(&submission, proposal),
             },

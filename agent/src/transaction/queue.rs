@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 
 use super::context::Context;
 use super::ledger::OutcomeRecord;
-use super::{Answer, Caller, Effect, Failure, Offer, Options, Request, Submission, Trigger};
+use super::{Answer, Caller, Effect, Failure, Offer, Request, Submission, Trigger};
 use crate::model::{Baseline, Outcome, Preview, Revision, Source, Verdict};
 
 #[derive(Default)]
@@ -21,6 +21,8 @@ pub struct Queue {
 /// A submission that has had to wait for its disks or its baseline. It keeps its place.
 struct Front {
     submission: Box<Submission>,
+    /// Whether a rollback that arrives now is meant for it, and not for what runs.
+    is_withdrawable: bool,
     /// How the wait has ended.
     result: Option<Result<(), Failure>>,
 }
@@ -29,8 +31,8 @@ pub enum Turn {
     Boot,
     Submission(Box<Submission>),
     Refusal(Box<Submission>, Failure),
-    /// Rollbacks have arrived while the submission waited, and so are meant for it.
-    Withdrawal(Box<Submission>, Vec<(Caller, Options)>),
+    /// A rollback has arrived while the submission waited. It comes with the changes between the two.
+    Withdrawal(Box<Submission>, Vec<(Caller, Request)>),
     Request(Caller, Box<Request>),
     Offer(Box<Offer>),
 }
@@ -73,19 +75,19 @@ impl Queue {
             && self.offer.as_ref().is_some_and(|it| it.revision.generation > generation)
     }
 
-    pub fn hold_at_front(&mut self, submission: Box<Submission>) {
-        self.front = Some(Front { submission, result: None });
+    pub fn hold_at_front(&mut self, submission: Box<Submission>, is_withdrawable: bool) {
+        self.front = Some(Front { submission, is_withdrawable, result: None });
     }
 
     pub fn disks_previewed(&mut self, preview: Preview) {
-        if let Some(Front { submission, result }) = &mut self.front {
+        if let Some(Front { submission, result, .. }) = &mut self.front {
             (submission.disks, *result) = (Some(preview), Some(Ok(())));
         }
     }
 
     /// A change that nothing can be compared with is refused.
     pub fn baseline_taken(&mut self, baseline: Result<Baseline, String>) {
-        if let Some(Front { submission, result }) = &mut self.front {
+        if let Some(Front { submission, result, .. }) = &mut self.front {
             let failure =
                 |why| Failure::of(format!("cannot measure the network before the change: {why}"));
             *result = Some(baseline.map(|it| submission.baseline = Some(it)).map_err(failure));
@@ -99,10 +101,11 @@ impl Queue {
             return Some(Turn::Boot);
         }
         if self.front.is_some() {
-            let Front { submission, result } = self.front.take_if(|it| it.result.is_some())?;
-            let rollbacks = self.take_rollbacks();
+            let Front { submission, is_withdrawable, result } =
+                self.front.take_if(|it| it.result.is_some())?;
+            let withdrawn = if is_withdrawable { self.take_to_last_rollback() } else { Vec::new() };
             return Some(match result {
-                _ if !rollbacks.is_empty() => Turn::Withdrawal(submission, rollbacks),
+                _ if !withdrawn.is_empty() => Turn::Withdrawal(submission, withdrawn),
                 Some(Err(failure)) => Turn::Refusal(submission, failure),
                 _ => Turn::Submission(submission),
             });
@@ -113,15 +116,13 @@ impl Queue {
         self.offer.take_if(|_| is_ready).map(|offer| Turn::Offer(Box::new(offer)))
     }
 
-    fn take_rollbacks(&mut self) -> Vec<(Caller, Options)> {
-        let mut rollbacks = Vec::new();
-        for (caller, request) in std::mem::take(&mut self.requests) {
-            match request {
-                Request::Rollback(options) => rollbacks.push((caller, options)),
-                other => self.push(caller, other),
-            }
-        }
-        rollbacks
+    /// Takes out the rollbacks, and the changes that were asked for before any of them.
+    fn take_to_last_rollback(&mut self) -> Vec<(Caller, Request)> {
+        let last = self.requests.iter().rposition(|(_, it)| matches!(it, Request::Rollback(_)));
+        let (others, changes): (Vec<_>, _) = (self.requests.drain(..last.map_or(0, |it| it + 1)))
+            .partition(|(_, it)| matches!(it, Request::Confirm { .. } | Request::Resume));
+        others.into_iter().rev().for_each(|it| self.requests.push_front(it));
+        changes
     }
 
     /// Gives an offer its turn again later, unless a newer one has come.
@@ -175,14 +176,18 @@ pub fn refuse(submission: &Submission, failure: Failure, cx: &mut Context) {
     cx.refuse(&record, &failure.to_string());
 }
 
-/// Ends a change that has yet to begin, and gives each of the `rollbacks` its outcome.
-pub fn withdraw(change: &Submission, rollbacks: &[(Caller, Options)], cx: &mut Context) {
-    let Some((_, first)) = rollbacks.first() else { return };
-    let record = cx.ledger.describe(&change.revision, change.trigger == Trigger::Boot, &[]);
-    let reason = format!("withdrawn by {} before it began", first.requested_by);
+/// Ends a change that has yet to begin, and those among `requests`. The rollbacks get its outcome.
+pub fn withdraw(change: &Submission, requests: &[(Caller, Request)], cx: &mut Context) {
+    let Some((_, Request::Rollback(last))) = requests.last() else { return };
+    let record = cx.ledger.describe(&change.revision, false, &[]);
+    let reason = format!("withdrawn by {} before it began", last.requested_by);
     let Some(outcome) = refuse_on_record(change, &record, &reason, cx) else { return };
-    for &(caller, _) in rollbacks {
-        cx.emit(Effect::Answer(caller, Answer::Ended(Box::new(outcome.clone()))));
+    for (caller, request) in requests {
+        let answer = match request {
+            Request::Rollback(_) => Answer::Ended(Box::new(outcome.clone())),
+            _ => Answer::Failure(unchanged(&reason)),
+        };
+        cx.emit(Effect::Answer(*caller, answer));
     }
 }
 

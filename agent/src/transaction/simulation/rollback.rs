@@ -62,6 +62,9 @@ fn a_rollback_withdraws_a_change_that_waits_for_its_baseline_or_its_disks() {
             world.host.troubles.kernel_refuses = true;
             offer(world, 2, entry, Mode::Now);
             world.request(Request::Rollback(options(Mode::Auto)));
+            let documents = world.catalogue.entries[3].documents.clone();
+            world.request(Request::Apply(documents, options(Mode::Now)));
+            world.request(Request::Rollback(options(Mode::Auto)));
             world.wait(MINUTE);
             world.host.troubles.kernel_refuses = false;
             world.wait(5 * MINUTE);
@@ -73,4 +76,17 @@ fn a_rollback_withdraws_a_change_that_waits_for_its_baseline_or_its_disks() {
             );
         });
     }
+}
+
+#[test]
+fn a_rollback_behind_a_repeat_that_waits_for_its_disks_takes_back_what_runs() {
+    on_a_running_host(|world| {
+        let with_volume = world.catalogue.entries[4].documents.clone();
+        world.request(Request::Apply(with_volume.clone(), options(Mode::Now)));
+        world.wait(MINUTE);
+        world.request(Request::Apply(with_volume, options(Mode::Now)));
+        world.request(Request::Rollback(options(Mode::Auto)));
+        world.wait(MINUTE);
+        assert_eq!((world.host.network(), world.promises.waiting.len()), (vec![10, FOREIGN], 0));
+    });
 }

@@ -133,7 +133,7 @@ impl<'a> World<'a> {
         }
         let phase = self.machine.as_ref().map(Machine::phase);
         let is_open = matches!(phase, Some(Phase::Trying(_) | Phase::Undoing(_)))
-            || self.pending.values().any(|it| matches!(it, Pending::Disks | Pending::Baseline));
+            || self.pending.values().any(|it| matches!(it, Pending::Baseline));
         if is_open && matches!(request, Request::Rollback(_)) {
             self.promises.ending_a_change.insert(Caller(self.serial));
         }
