@@ -293,6 +293,8 @@ fn random_vlans_are_as_declared_and_each_undo_leaves_them_as_they_were() {
                 }
                 host.details().assert_is(&before, &story);
             }
+            // A guest that stays silent for long is taken to have hung.
+            eprintln!("seed {seed} has ended");
         }
     });
 }
