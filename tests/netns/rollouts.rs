@@ -392,10 +392,9 @@ fn a_provider_that_lists_no_hosts_changes_none() {
 fn a_bad_patch_that_its_first_host_only_stored_still_reaches_one_host() {
     let mut fleet = Fleet::new(3);
     fleet.hosts[0].plug("eth1", &fleet.controller.host);
-    fleet
-        .controller
-        .ctl(&format!("machine set h0 --nic {} {QUICK}", fleet.hosts[0].mac("eth1")))
-        .ok();
+    let mac = fleet.hosts[0].mac("eth1");
+    eventually("the NIC is reported", || fleet.controller.ctl("nic list").ok().contains(&mac));
+    fleet.controller.ctl(&format!("machine set h0 --nic {mac} {QUICK}")).ok();
     (1..3).for_each(|n| fleet.take_offline(n));
     fleet.write("all/down.yaml", &format!("{LINK}up: false\n"));
     // The boot check would refuse this patch before any host could store it.
