@@ -9,6 +9,8 @@ const ADDRESS: &str = "192.0.2.10/24";
 
 /// Asks for the status twice afterwards, so that the daemon has had the chance to repair the address.
 fn remove_the_address(host: &Host) {
+    // A status is answered between passes. One that is still reading back would write the address again.
+    host.status();
     host.ip(&format!("address del {ADDRESS} dev eth0"));
     for _ in 0..2 {
         assert_mentions(&host.status()["drift"], &[ADDRESS]);
