@@ -165,8 +165,8 @@ impl Running {
 
     /// The hash and the edition of the revision whose version of an item is in effect.
     pub fn source_of(&self, item: &str) -> (&str, Edition) {
-        // A part sorts after its whole, so the last match is the closest.
-        let kept = self.kept.iter().rfind(|(whole, _)| is_part(item, whole));
+        let kept =
+            self.kept.get_key_value(item).or_else(|| self.kept.get_key_value(volume_of(item)?));
         match (kept, &self.revision) {
             (Some((key, hash)), _) => {
                 (hash, self.kept_editions.get(key).copied().unwrap_or_default())
@@ -189,19 +189,26 @@ impl Running {
         other: &Self,
     ) -> Self {
         for item in items {
-            self.kept.retain(|key, _| !is_part(key, item));
-            self.kept_editions.retain(|key, _| !is_part(key, item));
-            for key in other.kept.keys().filter(|key| is_part(key, item)).chain([item]) {
+            for field in self.kept_fields_of(item) {
+                self.kept.remove(&field);
+                self.kept_editions.remove(&field);
+            }
+            for key in other.kept_fields_of(item).iter().chain([item]) {
                 self.keep(key, other);
             }
         }
         self
     }
+
+    fn kept_fields_of(&self, item: &str) -> Vec<String> {
+        let from_first = self.kept.range(format!("{item}/")..).map(|(key, _)| key);
+        from_first.take_while(|key| volume_of(key) == Some(item)).cloned().collect()
+    }
 }
 
-/// Whether `item` is `whole`, or one of its fields.
-fn is_part(item: &str, whole: &str) -> bool {
-    item.strip_prefix(whole).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+/// The volume that `item` is a field of. No other item has parts.
+fn volume_of(item: &str) -> Option<&str> {
+    item.rsplit_once('/').map(|(whole, _)| whole).filter(|whole| whole.starts_with("volume/"))
 }
 
 impl Journal {
